@@ -1,0 +1,41 @@
+"""Exact nearest-neighbour search: arrays in, neighbours out.
+
+A `Space` says how distance is measured. A `Backend` turns `Rows` into an immutable `Index`, and
+`Index.search` returns, for each query, the k rows with the lowest (key, row number). The key is the
+distance before its root, in float64 and in one fixed order, so all backends return the same bits.
+
+Computing every key would be slow, and the usual float32 shortcuts lose neighbours. So each backend
+has cheap stages that may only discard rows proven too far, and computes keys for what is left:
+
+    prune    skip whole tiles of rows by their bounds             layout/
+    screen   int8 or float32 distances, with a rounding margin    cuda/, cpu/, faiss_backend.py
+    verify   the float64 key, which also tightens the bound       space.py, and its twin in each kernel
+
+docs/exactness.md proves the margins. Nothing here knows of labels, column names or gRPC.
+"""
+
+from .backends import BACKEND_NAMES, open_backend
+from .errors import BackendUnavailableError, DeviceFaultError, OutOfMemoryError
+from .index import Backend, Index
+from .metrics import METRIC_NAMES, Metric, metric_named
+from .rows import Filter, Live, Neighbors, Queries, Rows
+from .space import Space
+
+__all__ = [
+    "BACKEND_NAMES",
+    "METRIC_NAMES",
+    "Backend",
+    "BackendUnavailableError",
+    "DeviceFaultError",
+    "Filter",
+    "Index",
+    "Live",
+    "Metric",
+    "Neighbors",
+    "OutOfMemoryError",
+    "Queries",
+    "Rows",
+    "Space",
+    "metric_named",
+    "open_backend",
+]

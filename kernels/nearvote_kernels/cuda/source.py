@@ -1,0 +1,55 @@
+"""The CUDA source of each module, with the constants and the metric written in from Python."""
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from .. import frame, space
+from ..layout import shells
+from ..metrics import Metric, metric_named
+
+OPTIONS = ("--std=c++17",)
+
+_HEADERS = ("ptx.cuh", "arguments.cuh", "candidates.cuh", "key.cuh")
+_CONSTANTS = {
+    "int LANES": space.LANES,
+    "int TILE_ROWS": shells.TILE_ROWS,
+    "int LEVELS": shells.LEVELS,
+    "double KEY_SLACK": space.KEY_SLACK,
+    "float MARGIN": frame.MARGIN,
+    "float CLIP": frame.CLIP,
+    "float SMALLEST_SCALE": frame.SMALLEST_SCALE,
+    "float ERROR_FACTOR": shells.ERROR_FACTOR,
+    "float ERROR_PER_VALUE": shells.ERROR_PER_VALUE,
+}
+
+
+@cache
+def read(name: str) -> str:
+    return (files(__package__) / "src" / name).read_text(encoding="utf-8")
+
+
+def common_source() -> str:
+    """The kernels that serve every metric."""
+    return _assemble(metric_named("euclidean"), False, ("prepare.cu", "select.cu", "screen_int8.cu"))
+
+
+def metric_source(metric: Metric, is_double: bool) -> str:
+    """The kernels that read rows, for one metric and one type of value. Minkowski's p is an argument."""
+    return _assemble(metric, is_double, ("verify.cu", "screen_float.cu", "walk.cu"))
+
+
+def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
+    # One text with no #include, because CuPy's cache would not notice that a header had changed.
+    lines = [f"[[maybe_unused]] constexpr {name} = {value!r};" for name, value in _CONSTANTS.items()]
+    lines += [
+        f"#define TERM ({metric.cuda_term})",
+        f"#define SCREEN_TERM ({metric.cuda_screen_term})",
+        f"#define FOLD_IS_MAX {int(metric.fold is np.maximum)}",
+        f"#define IS_NORM {int(metric.is_norm)}",
+        f"#define IS_COSINE {int(metric.unit_vectors)}",
+        f"#define IS_DOUBLE {int(is_double)}",
+    ]
+    lines += [f'#line 1 "{name}"\n{read(name)}' for name in _HEADERS + kernels]
+    return "\n".join(lines)

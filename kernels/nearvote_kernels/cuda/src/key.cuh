@@ -1,0 +1,75 @@
+// The float64 key of space.py, bit for bit. The _rn intrinsics are never fused into a multiply-add.
+// source.py defines TERM and the other macros from the metric's entry in metrics.py.
+
+__device__ __forceinline__ double term(double t, double degree) { return TERM; }
+__device__ __forceinline__ double fold(double a, double b) { return FOLD_IS_MAX ? fmax(a, b) : __dadd_rn(a, b); }
+
+__device__ __forceinline__ double value_at(const void* values, int is_double, i64 at) {
+  return is_double ? load_value((const double*)values + at) : widen(load_value((const float*)values + at));
+}
+
+__device__ __forceinline__ double from_origin(const Table& table, double value, int column) {
+  return __dmul_rn(__dsub_rn(value, table.origin[column]), table.factors[column]);
+}
+
+__device__ __forceinline__ double point_at(const Table& table, i64 row, int column) {
+  const double value = value_at(table.values, IS_DOUBLE, row * table.n_values + column);
+  return IS_COSINE ? __ddiv_rn(from_origin(table, value, column), table.lengths[row]) : value;
+}
+
+__device__ __forceinline__ double column_term(const Table& table, double point, const double* query, int column) {
+  return term(__dmul_rn(__dsub_rn(point, query[column]), table.weights[column]), table.degree);
+}
+
+__device__ __forceinline__ double fold_lane(const Table& table, const double* query, i64 row, int lane) {
+  double sum = 0;
+#pragma unroll 4
+  for (int column = lane; column < table.n_values; column += LANES) {
+    sum = fold(sum, column_term(table, point_at(table, row, column), query, column));
+  }
+  return sum;
+}
+
+// Every thread of the warp must call this. Each eight in a row fold their lanes.
+__device__ __forceinline__ double fold_across_lanes(double sum) {
+#pragma unroll
+  for (int half = LANES / 2; half; half /= 2) sum = fold(sum, __shfl_xor_sync(ALL_LANES, sum, half));
+  return sum;
+}
+
+__device__ __forceinline__ double fold_codes(const Table& table, const Batch& batch, int query, i64 row, double key) {
+  for (int c = 0; c < table.n_codes; c++) {
+    if (table.codes[row * table.n_codes + c] != batch.codes[(i64)query * table.n_codes + c]) {
+      key = fold(key, table.costs[c]);
+    }
+  }
+  return key;
+}
+
+// One key from eight threads, which read a row together.
+__device__ __forceinline__ double shared_key(const Table& table, const Batch& batch, int query, i64 row, bool wanted) {
+  const double* point = batch.points + (i64)query * table.n_values;
+  const double key = fold_across_lanes(wanted ? fold_lane(table, point, row, threadIdx.x % LANES) : 0.0);
+  return wanted ? fold_codes(table, batch, query, row, key) : key;
+}
+
+// One key from one thread, for narrow rows.
+__device__ __forceinline__ double own_key(const Table& table, const Batch& batch, int query, i64 row) {
+  const double* point = batch.points + (i64)query * table.n_values;
+  double sums[LANES] = {};
+  for (int first = 0; first < table.n_values; first += LANES) {
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+      const int column = first + lane;
+      if (column < table.n_values) {
+        sums[lane] = fold(sums[lane], column_term(table, point_at(table, row, column), point, column));
+      }
+    }
+  }
+#pragma unroll
+  for (int half = LANES / 2; half; half /= 2) {
+#pragma unroll
+    for (int lane = 0; lane < half; lane++) sums[lane] = fold(sums[lane], sums[lane + half]);
+  }
+  return fold_codes(table, batch, query, row, sums[0]);
+}

@@ -1,0 +1,71 @@
+"""The CPU fallback: Faiss proposes candidates in float32, and each answer is certified."""
+
+from collections.abc import Callable
+
+import faiss
+import numpy as np
+
+from .certify import certified_search, scan
+from .frame import MARGIN, SMALLEST_SCALE, reach_of, sample_rows, to_frame, unit_for
+from .index import Backend, Index
+from .parallel import N_THREADS, blocks, run_all
+from .rows import Array, Live, Neighbors, Queries, Rows
+from .space import CACHED_VALUES, Space
+
+
+class FaissBackend(Backend):
+    name = "faiss"
+    description = f"Faiss {faiss.__version__} on {N_THREADS} threads"
+
+    def _build(self, rows: Rows, space: Space) -> Index:
+        return FaissIndex(rows, space)
+
+
+class FaissIndex(Index):
+    backend_name = "faiss"
+
+    def __init__(self, rows: Rows, space: Space) -> None:
+        super().__init__(rows, space, space.lengths(rows.values))
+        self._screen: Array | None = None
+        if space.metric.faiss_metric is None or space.n_values == 0:
+            return
+        sample = self.points(sample_rows(len(rows), 256)).astype(np.float64)
+        self._centre = np.median(sample, axis=0)
+        self._unit = unit_for((sample - self._centre) * space.weights)
+        self._screen = screen = np.empty(rows.values.shape, np.float32)
+
+        def fill(block: slice) -> None:
+            screen[block] = self._to_frame(self.points(block))
+
+        run_all(fill, blocks(len(rows), CACHED_VALUES // space.n_values))
+
+    def _to_frame(self, points: Array) -> Array:
+        return to_frame(points, self._centre, self.space.weights * self._unit)
+
+    def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
+        if self._screen is None:
+            return scan(self, queries, k, live)
+        return certified_search(self, queries, k, live, self._propose, widest=len(self.rows) // 2)
+
+    def _propose(self, queries: Queries, width: int) -> tuple[Array, Callable[[Array], Array]]:
+        metric = self.space.metric
+        framed = self._to_frame(self.space.points(queries.values))
+        faiss.omp_set_num_threads(N_THREADS)  # OpenMP keeps this setting for each calling thread.
+        scores, rows = faiss.knn(
+            framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree
+        )
+        last = np.minimum(scores[:, -1], np.finfo(np.float32).max)  # An overflow proves no more than this.
+        return rows, lambda keys: last > self._highest_score(framed, keys)
+
+    def _highest_score(self, framed: Array, keys: Array) -> Array:
+        """The most that Faiss can report for a row with at most this key."""
+        metric, n_values = self.space.metric, self.space.n_values
+        # A row within reach is no longer than length + reach, so far outliers do not widen the margin.
+        length = np.linalg.norm(framed.astype(np.float64), 2 if metric.is_squared else 1, axis=1)
+        error = metric.screen_error(n_values)
+        with np.errstate(over="ignore"):
+            reach = reach_of(keys, self.space, self._unit) + MARGIN * (length + SMALLEST_SCALE)
+            score = reach**metric.degree * (1 + error) + 2.0**-100
+            if metric.is_squared:
+                score += error * (2 * length + reach) ** 2  # Faiss may expand the square.
+        return np.asarray(score)

@@ -1,0 +1,44 @@
+"""The coordinates in which screens work, and the margins that they all share.
+
+A screen sees `clip((point - centre) * weight * unit)`. Centring saves the digits that an offset would
+eat, the unit is a power of two that brings ordinary rows near 1, and clipping keeps outliers finite.
+Clipping never moves two points apart, so a lower bound on the clipped distance holds for the true one.
+"""
+
+import math
+
+import numpy as np
+
+from .rows import Array
+from .space import KEY_SLACK, Space
+
+CLIP = 2.0**40
+SMALLEST_SCALE = 2.0**-40
+MARGIN = 2.0**-20
+"""Sixteen float32 roundings: more than any short chain of operations in a screen can lose."""
+
+
+def sample_rows(n_rows: int, size: int) -> Array:
+    """Row numbers for estimates. They steer speed alone, never an answer."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(size, n_rows), replace=False))
+
+
+def unit_for(offsets: Array) -> float:
+    """The unit for rows that lie at these weighted offsets from their centres."""
+    extents = np.abs(offsets).max(axis=1, initial=0)
+    extents = extents[extents > 0]
+    exponent = math.frexp(np.median(extents))[1] if len(extents) else 0
+    return 2.0 ** -max(-400, min(400, exponent))
+
+
+def to_frame(points: Array, centre: Array, scaled_weights: Array) -> Array:
+    """Float32 screen coordinates. Works on host and device arrays alike."""
+    offsets = points - centre
+    offsets *= scaled_weights
+    offsets.clip(-CLIP, CLIP, out=offsets)
+    return offsets.astype(np.float32)
+
+
+def reach_of(keys: Array, space: Space, unit: float) -> Array:
+    """A screen distance that no row with at most this key exceeds."""
+    return np.asarray((keys + KEY_SLACK) ** (1 / space.metric.degree) * unit * (1 + MARGIN))
