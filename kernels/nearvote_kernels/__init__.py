@@ -16,14 +16,17 @@ docs/exactness.md proves the margins. Nothing here knows of labels, column names
 
 from .backends import BACKEND_NAMES, open_backend
 from .errors import BackendUnavailableError, DeviceFaultError, OutOfMemoryError
-from .index import Backend, Index
+from .index import MAX_FEATURES, MAX_K, Backend, Index, best_columns
 from .metrics import METRIC_NAMES, Metric, metric_named
-from .rows import Filter, Live, Neighbors, Queries, Rows
+from .rows import NO_ROW, Filter, Live, Neighbors, Queries, Rows
 from .space import Space
 
 __all__ = [
     "BACKEND_NAMES",
+    "MAX_FEATURES",
+    "MAX_K",
     "METRIC_NAMES",
+    "NO_ROW",
     "Backend",
     "BackendUnavailableError",
     "DeviceFaultError",
@@ -36,6 +39,7 @@ __all__ = [
     "Queries",
     "Rows",
     "Space",
+    "best_columns",
     "metric_named",
     "open_backend",
 ]

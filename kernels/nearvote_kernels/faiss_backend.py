@@ -20,6 +20,10 @@ class FaissBackend(Backend):
     def _build(self, rows: Rows, space: Space) -> Index:
         return FaissIndex(rows, space)
 
+    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+        screen_bytes = 4 * space.n_values if space.metric.faiss_metric else 0
+        return n_rows * (screen_bytes + 8 * space.metric.unit_vectors)
+
 
 class FaissIndex(Index):
     backend_name = "faiss"

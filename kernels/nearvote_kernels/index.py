@@ -13,6 +13,8 @@ MAX_FEATURES = 65_536
 
 
 class Backend(ABC):
+    """Once open, it has loaded and compiled everything, so no request waits for that."""
+
     name: str
     description: str
     """What it runs on, for logs."""
@@ -35,8 +37,9 @@ class Backend(ABC):
     @abstractmethod
     def _build(self, rows: Rows, space: Space) -> "Index": ...
 
-    def warm(self) -> None:  # noqa: B027
-        """Load and compile everything now, so that no request waits for it."""
+    @abstractmethod
+    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+        """The host memory that an index holds, besides the rows."""
 
 
 class Index(ABC):
@@ -127,12 +130,16 @@ def merge(parts: list[Neighbors], k: int) -> Neighbors:
         parts = [*parts, Neighbors.none(len(verified), missing)]
     keys = np.concatenate([part.keys for part in parts], axis=1)
     rows = np.concatenate([part.rows for part in parts], axis=1)
-    each = np.arange(len(keys))[:, None]
-    if keys.shape[1] > 8 * k + 64:
-        # Sorting is the cost here, so first drop what is beyond the k-th key in every query.
-        near = (keys <= np.partition(keys, k - 1, axis=1)[:, k - 1 : k]) & (rows != NO_ROW)
-        width = max(k, int(near.sum(axis=1).max()))
-        kept = np.argpartition(keys, width - 1, axis=1)[:, :width]
-        keys, rows = keys[each, kept], rows[each, kept]
-    best = np.lexsort((rows, keys))[:, :k]
+    each, best = np.arange(len(keys))[:, None], best_columns(keys, rows, k)
     return Neighbors(keys[each, best], rows[each, best], verified)
+
+
+def best_columns(keys: Array, ranks: Array, k: int) -> Array:
+    """For each row of `keys`, the columns of its k lowest (key, rank), in order."""
+    if keys.shape[1] <= 8 * k + 64:
+        return np.lexsort((ranks, keys))[:, :k]
+    # Sorting is the cost here, so first drop what is beyond the k-th key in every query.
+    near = (keys <= np.partition(keys, k - 1, axis=1)[:, k - 1 : k]) & (keys < np.inf)
+    width = max(k, int(near.sum(axis=1).max()))
+    each, kept = np.arange(len(keys))[:, None], np.argpartition(keys, width - 1, axis=1)[:, :width]
+    return kept[each, np.lexsort((ranks[each, kept], keys[each, kept]))[:, :k]]

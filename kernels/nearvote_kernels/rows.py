@@ -55,8 +55,9 @@ class Rows:
 class Live:
     """An immutable mask of the rows that have not been deleted. A backend may keep its own copy."""
 
-    def __init__(self, mask: ArrayLike) -> None:
+    def __init__(self, mask: ArrayLike, without: ArrayLike = ()) -> None:
         self.mask = np.array(mask, np.bool_)
+        self.mask[np.asarray(without, np.int64)] = False
         self.n_deleted = len(self.mask) - int(np.count_nonzero(self.mask))
 
 

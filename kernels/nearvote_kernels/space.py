@@ -118,6 +118,16 @@ class Space:
         """The distances that users see."""
         return self.metric.output(keys, self.n_values + self.n_codes)
 
+    def highest_key(self, radius: float) -> float:
+        """The highest key whose distance, as users see it, is at most `radius`."""
+        # Rounding rules out an inverse. Floats order as their bits do, so search those, 1,024 ways at a time.
+        low, high = 0, int(np.array(np.inf).view(np.int64))
+        while high - low > 1:
+            bits = np.arange(0, high - low, max(1, (high - low) // 1024)) + low
+            n_within = int(np.count_nonzero(self.distances(bits.view(np.float64)) <= radius))
+            low, high = int(bits[n_within - 1]), int(bits[n_within]) if n_within < len(bits) else high
+        return float(np.array(low, np.int64).view(np.float64))
+
 
 def unit_vectors(values: Array, origin: Array, factors: Array, lengths: Array) -> Array:
     """Works on host and device arrays alike."""

@@ -10,7 +10,7 @@ from ..index import Backend, Index, merge
 from ..layout.copies import copy_limit, count_copies
 from ..layout.points import Points
 from ..layout.shells import ERROR, OUTER, TILE_ROWS, arrange, quantise
-from ..layout.survey import Survey
+from ..layout.survey import NEVER_NARROW, Survey
 from ..layout.tree import build_tree
 from ..parallel import N_THREADS, blocks, run_all
 from ..rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
@@ -35,6 +35,13 @@ class CpuBackend(Backend):
         from ..faiss_backend import FaissBackend
 
         return FaissBackend()
+
+    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+        if space.metric.name not in _METRICS:
+            return self._faiss.host_bytes(n_rows, space, itemsize)
+        leaf_bytes = (8 if space.metric.unit_vectors else itemsize) + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)
+        value_bytes = leaf_bytes if space.n_values <= NEVER_NARROW else 1
+        return int(n_rows * (value_bytes * space.n_values + 12 + 8 * space.metric.unit_vectors))
 
     def _build(self, rows: Rows, space: Space) -> Index:
         if space.metric.name not in _METRICS:

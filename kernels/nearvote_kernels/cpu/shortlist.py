@@ -48,7 +48,9 @@ def open_list(table: Record, batch: Record, lists: Record, own: int) -> None:
 
 
 @inlined
-def add(table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float) -> None:
+def add(
+    table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float
+) -> None:
     """Add an eligible row. A category mismatch would put it past `upper`, so with categories that is not used."""
     uppers = advance(lists.uppers, own * batch.k)
     if upper < uppers[0] and not table.n_codes:
@@ -64,7 +66,10 @@ def add(table: Record, batch: Record, lists: Record, own: int, position: int, lo
 @compiled()
 def settle(table: Record, batch: Record, lists: Record, own: int, most_left: int) -> None:
     """Drop the rows that are out of reach. If more than `most_left` remain, verify them all."""
-    positions, spans = advance(lists.positions, own * lists.capacity), advance(lists.spans, 2 * own * lists.capacity)
+    positions, spans = (
+        advance(lists.positions, own * lists.capacity),
+        advance(lists.spans, 2 * own * lists.capacity),
+    )
     size, reach = 0, lists.reaches[own]
     for i in range(lists.sizes[own]):
         positions[size], spans[2 * size], spans[2 * size + 1] = positions[i], spans[2 * i], spans[2 * i + 1]
@@ -86,7 +91,10 @@ def settle(table: Record, batch: Record, lists: Record, own: int, most_left: int
 
 @compiled()
 def _verify(table: Record, batch: Record, lists: Record, own: int, first: int, last: int) -> None:
-    rows, spans = advance(lists.positions, own * lists.capacity), advance(lists.spans, 2 * own * lists.capacity)
+    rows, spans = (
+        advance(lists.positions, own * lists.capacity),
+        advance(lists.spans, 2 * own * lists.capacity),
+    )
     end, reach = first, lists.reaches[own]
     for i in range(first, last):
         rows[end] = rows[i]
@@ -100,6 +108,8 @@ def _verify(table: Record, batch: Record, lists: Record, own: int, first: int, l
             for offset in range(0, min(row_bytes + 63, 1024), 64):
                 prefetch(advance(table.values, rows[i + _LOOK_AHEAD] * row_bytes + offset))
         if i >= first:
-            bound = consider(table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound)
+            bound = consider(
+                table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound
+            )
     batch.verified[query] += end - first
     lists.bounds[own], lists.reaches[own] = bound, min(reach, _reach_of(table, lists, bound))

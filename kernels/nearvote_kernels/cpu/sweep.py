@@ -134,7 +134,14 @@ def _choose_active(table: Record, shells: Record, members: Record, tile: Pointer
 
 @compiled()
 def _take_hits(
-    table: Record, shells: Record, batch: Record, lists: Record, members: Record, start: int, first: int, last: int
+    table: Record,
+    shells: Record,
+    batch: Record,
+    lists: Record,
+    members: Record,
+    start: int,
+    first: int,
+    last: int,
 ) -> None:
     """Shortlist the hits of the active members `first` to `last`, in the panel at position `start`."""
     tile = advance(shells.tiles, 4 * (start // TILE_ROWS))
@@ -168,7 +175,9 @@ def _take_hits(
 
 
 @compiled()
-def _sweep_tile(table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int) -> None:
+def _sweep_tile(
+    table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int
+) -> None:
     shape = advance(shells.tiles, 4 * tile)
     n_active = _choose_active(table, shells, members, shape)
     n_words, words, scores, scale = shells.n_words, members.words, members.scores, shape[SCALE]
@@ -202,11 +211,23 @@ def _allocate(
     lists.sizes, members.lists = start_of(wholes[0]), start_of(wholes[1])
     members.active, members.offsets = start_of(wholes[2]), start_of(wholes[3])
     lists.bounds, lists.reaches, lists.spare = start_of(reals[0]), start_of(reals[1]), start_of(reals[2])
-    members.lengths, members.errors, members.scales = start_of(reals[3]), start_of(reals[4]), start_of(reals[5])
-    members.halves, members.biases, members.reaches = start_of(reals[6]), start_of(reals[7]), start_of(reals[8])
+    members.lengths, members.errors, members.scales = (
+        start_of(reals[3]),
+        start_of(reals[4]),
+        start_of(reals[5]),
+    )
+    members.halves, members.biases, members.reaches = (
+        start_of(reals[6]),
+        start_of(reals[7]),
+        start_of(reals[8]),
+    )
     members.least, members.thresholds = start_of(smalls[0]), start_of(smalls[1])
     n_entries = n_lists * lists.capacity
-    positions, spans, uppers = np.empty(n_entries, np.int64), np.empty(2 * n_entries), np.empty(n_lists * batch.k)
+    positions, spans, uppers = (
+        np.empty(n_entries, np.int64),
+        np.empty(2 * n_entries),
+        np.empty(n_lists * batch.k),
+    )
     unused_rows, framed = np.zeros(batch.k, np.int64), np.empty(table.n_values)
     words, scores = np.zeros(n_lists * members.stride, np.int32), np.empty(_AT_ONCE * PANEL_ROWS, np.int32)
     lists.positions, lists.spans, lists.uppers = start_of(positions), start_of(spans), start_of(uppers)

@@ -30,6 +30,9 @@ class CudaBackend(Backend):
     def fault(self) -> str | None:
         return self.device.fault
 
+    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+        return n_rows * (9 + 8 * space.metric.unit_vectors)
+
     def _build(self, rows: Rows, space: Space) -> CudaIndex:
         with self.device.build_lock, self.device.guarded():
             # Cached blocks would be split for long-lived arrays, and could then never be given back.

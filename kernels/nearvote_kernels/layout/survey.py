@@ -1,5 +1,7 @@
 """What a small sample says about the rows: which layout suits them, and where their clusters lie."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ..frame import CLIP, sample_rows, unit_for
@@ -7,7 +9,7 @@ from ..rows import Array
 from .points import Points
 
 _ALWAYS_NARROW = 10
-_NEVER_NARROW = 32
+NEVER_NARROW = 32
 _NARROW_DIMENSION = 7.5
 _MAX_CELLS = 128
 _CELL_ROWS = 1024
@@ -20,21 +22,28 @@ class Survey:
         self._n_rows, self._n_values = points.values.shape
         self._weights = points.space.weights
         if self._n_values > _ALWAYS_NARROW:
-            rows = sample_rows(len(points), min(1024, (1 << 21) // self._n_values))
+            is_small = self._n_rows < 2 * _CELL_ROWS  # It will be one cell, and needs only a centre.
+            rows = sample_rows(len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values))
             self._sample = points.to_host(points.take(rows)).astype(np.float64)
-            offsets = (self._sample - np.median(self._sample, axis=0)) * self._weights
-            self._framed = (offsets * unit_for(offsets)).clip(-CLIP, CLIP)
-            self._nearest = _nearest_distances(self._framed)
+
+    @cached_property
+    def _framed(self) -> Array:
+        offsets = (self._sample - np.median(self._sample, axis=0)) * self._weights
+        return np.asarray((offsets * unit_for(offsets)).clip(-CLIP, CLIP))
+
+    @cached_property
+    def _nearest(self) -> Array:
+        return _nearest_distances(self._framed)
 
     def is_narrow(self) -> bool:
         """Whether boxes will prune well: few columns, or a few more that move together."""
-        if not _ALWAYS_NARROW < self._n_values <= _NEVER_NARROW:
+        if not _ALWAYS_NARROW < self._n_values <= NEVER_NARROW:
             return self._n_values <= _ALWAYS_NARROW
+        if self._n_rows < 4 * _CELL_ROWS:
+            return False
         # The maximum-likelihood estimate of intrinsic dimension, from ratios of neighbour distances.
         near = self._nearest[np.isfinite(self._nearest[:, -1])]
-        if self._n_rows < 4 * _CELL_ROWS or not len(near):
-            return False
-        return bool(np.log(near[:, -1:] / near[:, :-1]).mean() > 1 / _NARROW_DIMENSION)
+        return bool(len(near) and np.log(near[:, -1:] / near[:, :-1]).mean() > 1 / _NARROW_DIMENSION)
 
     def cells(self) -> tuple[Array, float]:
         """Centres (n_cells, n_values), and the unit for offsets from them."""

@@ -1,0 +1,199 @@
+"""Builds every request. The two clients only send them."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+from .errors import InvalidInputError
+from .results import ModelInfo
+from .tables import ColumnLike, TableLike, as_array, as_features, as_targets
+from .v1 import service_pb2 as pb
+from .where import as_conditions, for_rows
+from .wire import KEEPALIVE_MS, Array, Table, count_rows, cut, take_rows, write_array, write_table
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),  # One row's probabilities cannot be split.
+    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+STREAM_WINDOW = 8
+"""How many batches `predict_stream` takes ahead of the one that it has last yielded."""
+
+
+class Settings(TypedDict, total=False):
+    k: int | None
+    weights: str | None
+    bandwidth: float | None
+    ties: str | None
+    aggregate: str | None
+
+
+class FitOptions(Settings, total=False):
+    task: str | None
+    metric: str
+    p: float
+    scale: str
+    replace: bool
+    request_id: str | None
+
+
+class QueryOptions(Settings, total=False):
+    where: Mapping[str, Any] | None
+    radius: float | None
+
+
+class Batch(NamedTuple):
+    """Training rows."""
+
+    X: TableLike
+    y: TableLike
+    ids: ColumnLike = None
+    attributes: TableLike = None
+
+
+def _message(kind: Any, fields: Mapping[str, Any]) -> Any:
+    message = kind()
+    for name, value in fields.items():
+        if name not in kind.DESCRIPTOR.fields_by_name:
+            raise InvalidInputError(f"there is no option {name!r}")
+        try:
+            message.MergeFrom(kind(**{name: value}))
+        except (TypeError, ValueError):
+            raise InvalidInputError(f"{name} cannot be {value!r}") from None
+    return message
+
+
+def _with_settings(kind: Any, fields: Mapping[str, Any]) -> Any:
+    settings = {name: fields[name] for name in fields.keys() & Settings.__annotations__}
+    message = _message(kind, {name: fields[name] for name in fields.keys() - settings})
+    if settings:
+        message.settings.CopyFrom(_message(pb.Settings, settings))
+    return message
+
+
+def _write(model: str, request_id: str | None) -> dict[str, Any]:
+    return {"model": model, "request_id": request_id or uuid.uuid4().hex}
+
+
+def _framed(header: Any, chunks: Iterator[Any]) -> Iterator[Any]:
+    """An upload: the header goes with the first chunk, and the last is marked."""
+    message = next(chunks, type(header)())
+    message.MergeFrom(header)
+    for following in chunks:
+        yield message
+        message = following
+    message.last = True
+    yield message
+
+
+def _rows_in_chunks(kind: Any, batches: Iterable[Batch], names: list[str] | None) -> Iterator[Any]:
+    for given in batches:
+        batch = Batch(*given)
+        tables = {
+            "features": as_features(batch.X, names),
+            "targets": as_targets(batch.y),
+            "attributes": {} if batch.attributes is None else as_features(batch.attributes),
+        }
+        ids = [] if batch.ids is None else [as_array(batch.ids, "the ids")]
+        columns = [column for table in tables.values() for column in table.items()] + [
+            ("ids", a) for a in ids
+        ]
+        for rows in cut(count_rows(columns), (array for _, array in columns)):
+            request = kind()
+            for name, table in tables.items():
+                write_table(getattr(request.rows, name), take_rows(table, rows))
+            for array in ids:
+                write_array(request.rows.ids, array[rows])
+            yield request
+
+
+def fit(model: str, batches: Iterable[Batch], options: FitOptions) -> Iterator[pb.FitRequest]:
+    header = _with_settings(pb.FitHeader, {**options, **_write(model, options.get("request_id"))})
+    return _framed(pb.FitRequest(header=header), _rows_in_chunks(pb.FitRequest, batches, None))
+
+
+def drop(model: str, request_id: str | None) -> pb.DropModelRequest:
+    request: pb.DropModelRequest = _message(pb.DropModelRequest, _write(model, request_id))
+    return request
+
+
+def describe(model: str, with_classes: bool = False) -> pb.DescribeModelRequest:
+    request: pb.DescribeModelRequest = _message(pb.DescribeModelRequest, {"model": model})
+    request.with_classes = with_classes
+    return request
+
+
+class ModelRequests:
+    """The requests about one model. Its description says which columns to send."""
+
+    def __init__(self, info: ModelInfo) -> None:
+        self.name = info.name
+        self._names, self._n_features = list(info.features), info.n_features
+
+    def upsert(self, batches: Iterable[Batch], request_id: str | None) -> Iterator[pb.UpsertRequest]:
+        header = _message(pb.UpsertRequest, _write(self.name, request_id))
+        return _framed(header, _rows_in_chunks(pb.UpsertRequest, batches, self._names))
+
+    def delete(self, ids: ColumnLike, request_id: str | None) -> Iterator[pb.DeleteRequest]:
+        header = _message(pb.DeleteRequest, _write(self.name, request_id))
+        return _framed(header, _ids_in_chunks(pb.DeleteRequest, ids))
+
+    def configure(self, scale: str | None, request_id: str | None, settings: Settings) -> pb.ConfigureRequest:
+        fields = {**settings, **_write(self.name, request_id), "scale": scale}
+        request: pb.ConfigureRequest = _with_settings(pb.ConfigureRequest, fields)
+        return request
+
+    def table(self, queries: TableLike) -> tuple[Table, int]:
+        """The queries' columns, and their number of rows. A flat list is one row, unless there is one feature."""
+        table = as_features(queries, self._names)
+        if "" in table and table[""].ndim == 1:
+            table = {"": table[""].reshape(-1, len(table[""]) if self._n_features > 1 else 1)}
+        return table, count_rows(table.items())
+
+    def queries(
+        self,
+        queries: TableLike,
+        probabilities: bool = False,
+        neighbors: bool = False,
+        **options: Unpack[QueryOptions],
+    ) -> Iterator[pb.Query]:
+        """One batch. Its input is checked before this returns."""
+        table, n_rows = self.table(queries)
+        conditions = as_conditions(options.pop("where", None) or {}, n_rows)
+        template = _with_settings(pb.Query, options)
+        template.model, template.with_probabilities, template.with_neighbors = (
+            self.name,
+            probabilities,
+            neighbors,
+        )
+        per_query = [values for parts in conditions.values() for values in parts.values() if len(values) > 1]
+
+        def chunk(rows: slice) -> pb.Query:
+            query = pb.Query(more=rows.stop < n_rows)
+            query.MergeFrom(template)
+            write_table(query.table, take_rows(table, rows))
+            for column, parts in for_rows(conditions, rows).items():
+                condition = query.where.add(column=column)
+                for name, values in parts.items():
+                    write_array(getattr(condition, name), values)
+            return query
+
+        return map(chunk, cut(n_rows, [*table.values(), *per_query]))
+
+    def distances(self, table: Table, n_rows: int, ids: ColumnLike) -> Iterator[pb.DistancesRequest]:
+        yield pb.DistancesRequest(model=self.name)
+        if ids is not None:
+            yield from _ids_in_chunks(pb.DistancesRequest, ids)
+        for rows in cut(n_rows, table.values()):
+            request = pb.DistancesRequest()
+            write_table(request.table, take_rows(table, rows))
+            yield request
+
+
+def _ids_in_chunks(kind: Any, given: ColumnLike) -> Iterator[Any]:
+    ids: Array = as_array(list(given) if isinstance(given, set | frozenset) else given, "the ids")
+    for rows in cut(len(ids), [ids]):
+        request = kind()
+        write_array(request.ids, ids[rows])
+        yield request

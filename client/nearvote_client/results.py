@@ -1,0 +1,198 @@
+"""What calls return, and how it is put together from messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from .errors import InvalidInputError, NoNeighborsError, RowError
+from .v1 import service_pb2 as pb
+from .wire import DTYPES, Array, Table, read_array, read_table
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """A batch's answers. A row in `errors` keeps its place, with values that mean nothing."""
+
+    version: int
+    errors: dict[int, RowError]
+    targets: Table
+    """The predictions for each target."""
+    ties: Table
+    """For each target that classifies, whether each vote was tied."""
+    shares: Table
+    """For each target that classifies, a (rows, classes) matrix, if probabilities were asked for."""
+    labels: Table
+    """The classes that the columns of `shares` stand for."""
+    distances: Array
+    """(rows, k) if neighbours were asked for. Where fewer than k rows qualify, the rest are infinite."""
+    ids: Array
+
+    @classmethod
+    def gather(cls, answers: list[pb.Answer]) -> Self:
+        def joined(name: str) -> Table:
+            tables = [read_table(getattr(answer, name)) for answer in answers]
+            return {column: np.concatenate([table[column] for table in tables]) for column in tables[0]}
+
+        def stacked(name: str) -> Array:
+            if not answers[0].HasField("ids"):
+                return np.empty((sum(answer.rows for answer in answers), 0))
+            return np.concatenate([read_array(getattr(answer, name)) for answer in answers])
+
+        return cls(
+            answers[0].version,
+            read_errors(error for answer in answers for error in answer.errors),
+            joined("predictions"),
+            joined("tied"),
+            joined("probabilities"),
+            {column.name: read_array(column.values) for column in answers[0].classes},
+            stacked("distances"),
+            stacked("ids"),
+        )
+
+    @property
+    def predictions(self) -> Array:
+        """(rows,), or (rows, targets) if there are several."""
+        return _side_by_side(self.targets)
+
+    @property
+    def tied(self) -> Array:
+        """Shaped as `predictions`."""
+        untied = {name: np.zeros(len(column), np.bool_) for name, column in self.targets.items()}
+        return _side_by_side(untied | self.ties)
+
+    @property
+    def probabilities(self) -> Any:
+        """(rows, classes), or a list of those if several targets classify."""
+        return one_or_list(list(self.shares.values()))
+
+    @property
+    def classes(self) -> Any:
+        return one_or_list(list(self.labels.values()))
+
+    def checked(self, allow_no_neighbors: bool = False) -> Self:
+        """Raise the first row's error, if there is one."""
+        for error in self.errors.values():
+            if not (allow_no_neighbors and isinstance(error, NoNeighborsError)):
+                raise error
+        return self
+
+
+def read_errors(errors: Iterable[pb.RowError]) -> dict[int, RowError]:
+    return {e.row: (NoNeighborsError if e.no_neighbors else RowError)(e.row, e.message) for e in errors}
+
+
+def _side_by_side(columns: Table) -> Array:
+    arrays = list(columns.values())
+    if len({array.dtype for array in arrays}) > 1:
+        arrays = [array.astype(object) for array in arrays]
+    return arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=1)
+
+
+def one_or_list(arrays: list[Array]) -> Any:
+    if not arrays:
+        raise InvalidInputError(
+            "there are no classes: the model regresses, or probabilities were not asked for"
+        )
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+@dataclass(frozen=True)
+class DistanceBlock:
+    """Part of a distance matrix of `columns` columns. `ids` is set in the blocks that start at row 0."""
+
+    first_row: int
+    first_column: int
+    columns: int
+    distances: Array
+    ids: Array | None
+
+    @classmethod
+    def read(cls, block: pb.DistanceBlock) -> Self:
+        for error in read_errors(block.errors).values():
+            raise error
+        ids = read_array(block.ids) if block.HasField("ids") else None
+        return cls(block.first_row, block.first_column, block.columns, read_array(block.distances), ids)
+
+    def paste(self, matrix: Array | None, n_rows: int) -> Array:
+        """Put this block in its place. The first block makes the matrix."""
+        matrix = np.empty((n_rows, self.columns)) if matrix is None else matrix
+        height, width = self.distances.shape
+        matrix[self.first_row :][:height, self.first_column :][:, :width] = self.distances
+        return matrix
+
+
+@dataclass(frozen=True)
+class Receipt:
+    version: int
+    inserted: int
+    replaced: int
+    deleted: int
+    new_ids: range
+    """The ids that the server gave to rows which came with none."""
+
+    @classmethod
+    def read(cls, receipt: pb.Receipt) -> Self:
+        new_ids = range(receipt.first_id, receipt.first_id + receipt.inserted * receipt.HasField("first_id"))
+        return cls(receipt.version, receipt.inserted, receipt.replaced, receipt.deleted, new_ids)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    version: int
+    rows: int
+    features: dict[str, int]
+    """Each feature's width, which is 0 unless it is a vector. A bare matrix is named ""."""
+    targets: dict[str, str]
+    """Each target's task."""
+    attributes: list[str]
+    k: int
+    weights: str
+    bandwidth: float
+    ties: str
+    aggregate: str
+    metric: str
+    p: float
+    scale: str
+    backend: str
+    bytes: int
+    error: str
+    """Why the model could not be loaded, if it could not."""
+    dtypes: dict[str | None, Any] = field(repr=False)
+    """The type of each target and attribute, and under None that of the ids."""
+
+    @classmethod
+    def read(cls, info: pb.ModelInfo) -> Self:
+        from_info = ("name", "version", "rows", "metric", "p", "scale", "backend", "bytes", "error")
+        types = {None: info.id_type} | {f.name: f.type for f in (*info.targets, *info.attributes)}
+        return cls(
+            **{name: getattr(info, name) for name in from_info},
+            **{name: getattr(info.settings, name) for name in pb.Settings.DESCRIPTOR.fields_by_name},
+            features={feature.name: feature.width for feature in info.features},
+            targets={target.name: target.task for target in info.targets},
+            attributes=[attribute.name for attribute in info.attributes],
+            dtypes={name: DTYPES.get(kind) for name, kind in types.items()},
+        )
+
+    @property
+    def n_features(self) -> int:
+        return sum(max(1, width) for width in self.features.values())
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    version: str
+    backend: str
+    device: str
+    durable: bool
+    max_k: int
+    max_features: int
+    max_message_bytes: int
+    memory_budget_bytes: int
+    memory_used_bytes: int
+
+    @classmethod
+    def read(cls, info: pb.ServerInfo) -> Self:
+        return cls(**{name: getattr(info, name) for name in info.DESCRIPTOR.fields_by_name})

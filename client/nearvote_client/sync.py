@@ -1,0 +1,278 @@
+"""The blocking client. One `Client` may be shared by any number of threads."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any, Self, Unpack
+
+import grpc
+
+from . import requests
+from .errors import AnswerTooLargeError, translated
+from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
+from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
+from .tables import ColumnLike, TableLike
+from .v1 import service_pb2 as pb
+from .v1.service_pb2_grpc import NearVoteStub
+from .wire import Array, read_array
+
+
+class Client:
+    def __init__(self, address: str = requests.DEFAULT_ADDRESS, timeout: float | None = None) -> None:
+        """`timeout`, in seconds, is the deadline of each call that does not give its own."""
+        self._channel = grpc.insecure_channel(address, requests.CHANNEL_OPTIONS)
+        self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
+        self._timeout = timeout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def fit(
+        self,
+        name: str,
+        X: TableLike,
+        y: TableLike,
+        *,
+        ids: ColumnLike = None,
+        attributes: TableLike = None,
+        timeout: float | None = None,
+        **options: Unpack[FitOptions],
+    ) -> "Model":
+        """Create a model. `attributes` are columns for filters, which play no part in the distance."""
+        return self.fit_stream(name, [Batch(X, y, ids, attributes)], timeout=timeout, **options)
+
+    def fit_stream(
+        self,
+        name: str,
+        batches: Iterable[Any],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[FitOptions],
+    ) -> "Model":
+        """As `fit`, from batches of (X, y), (X, y, ids) or (X, y, ids, attributes)."""
+        return Model(self, ModelInfo.read(self._upload("Fit", requests.fit(name, batches, options), timeout)))
+
+    def model(self, name: str, *, timeout: float | None = None) -> "Model":
+        return Model(self, ModelInfo.read(self._call("DescribeModel", requests.describe(name), timeout)))
+
+    def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
+        with translated():
+            return list(map(ModelInfo.read, self._call("ListModels", pb.ListModelsRequest(), timeout)))
+
+    def drop(self, name: str, *, request_id: str | None = None, timeout: float | None = None) -> None:
+        self._call("DropModel", requests.drop(name, request_id), timeout)
+
+    def info(self, *, timeout: float | None = None) -> ServerInfo:
+        return ServerInfo.read(self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
+
+    def _deadline(self, timeout: float | None) -> float | None:
+        return self._timeout if timeout is None else timeout
+
+    def _call(self, method: str, request: Any, timeout: float | None) -> Any:
+        with translated():
+            return getattr(self._stub, method)(request, timeout=self._deadline(timeout))
+
+    def _upload(self, method: str, messages: Iterable[Any], timeout: float | None) -> Any:
+        feed = _Feed(messages)
+        call = feed.start(getattr(self._stub, method).future, self._deadline(timeout))
+        try:
+            with translated():
+                return call.result()
+        finally:
+            feed.stop()
+
+    def _exchange(self, method: str, messages: Iterable[Any], timeout: float | None) -> Generator[Any]:
+        feed = _Feed(messages)
+        call = feed.start(getattr(self._stub, method), self._deadline(timeout))
+        try:
+            with translated():
+                yield from call
+        finally:
+            feed.stop()
+
+
+class _Feed:
+    """gRPC reads requests on a thread of its own, and would swallow their errors. This hands them back."""
+
+    def __init__(self, messages: Iterable[Any]) -> None:
+        self._messages = messages
+        self._started: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._error: BaseException | None = None
+
+    def start(self, method: Any, timeout: float | None) -> Any:
+        self._call = method(self._read(), timeout=timeout)
+        self._started.put(self._call)
+        return self._call
+
+    def _read(self) -> Iterator[Any]:
+        try:
+            yield from self._messages
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._error = error
+            self._started.get().cancel()
+
+    def stop(self) -> None:
+        self._call.cancel()
+        if self._error is not None:
+            raise self._error from None
+
+
+class Model:
+    """A handle on a named model. Queries take the options of `QueryOptions`."""
+
+    def __init__(self, client: Client, info: ModelInfo) -> None:
+        self._client, self._requests = client, ModelRequests(info)
+        self.name = info.name
+
+    def info(self, *, timeout: float | None = None) -> ModelInfo:
+        return ModelInfo.read(self._client._call("DescribeModel", requests.describe(self.name), timeout))
+
+    @property
+    def classes(self) -> Any:
+        """The classes in sorted order, or a list of those if several targets classify."""
+        info = self._client._call("DescribeModel", requests.describe(self.name, with_classes=True), None)
+        return one_or_list([read_array(t.classes) for t in info.targets if t.HasField("classes")])
+
+    def decide(
+        self,
+        Q: TableLike,
+        *,
+        probabilities: bool = False,
+        neighbors: bool = False,
+        timeout: float | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> Decisions:
+        """Predictions with their ties and errors. A bad row does not raise."""
+        return self._ask("Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout)
+
+    def predict(
+        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> Array:
+        return self.decide(Q, timeout=timeout, **options).checked().predictions
+
+    def predict_proba(
+        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> Any:
+        return self.decide(Q, probabilities=True, timeout=timeout, **options).checked().probabilities
+
+    def kneighbors(
+        self,
+        Q: TableLike,
+        k: int | None = None,
+        *,
+        where: Any = None,
+        radius: float | None = None,
+        timeout: float | None = None,
+    ) -> tuple[Array, Array]:
+        """(distances, ids), nearest first. Where fewer than k rows qualify, the distances are infinite."""
+        found = self._ask("Neighbors", self._requests.queries(Q, k=k, where=where, radius=radius), timeout)
+        return found.checked(allow_no_neighbors=True).distances, found.ids
+
+    def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
+        first = next(queries)
+        if not first.more:
+            with suppress(AnswerTooLargeError):
+                return Decisions.gather([self._client._call(method, first, timeout)])
+        return Decisions.gather(
+            list(self._client._exchange(f"{method}Stream", chain([first], queries), timeout))
+        )
+
+    def decide_stream(
+        self,
+        batches: Iterable[TableLike],
+        *,
+        probabilities: bool = False,
+        neighbors: bool = False,
+        timeout: float | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> Generator[Decisions]:
+        """One result for each batch, in bounded memory. `batches` is read on another thread."""
+        window, is_open = threading.Semaphore(requests.STREAM_WINDOW - 1), True
+
+        def queries() -> Iterator[pb.Query]:
+            for batch in batches:
+                yield from self._requests.queries(batch, probabilities, neighbors, **options)
+                if not (window.acquire() and is_open):
+                    return
+
+        answers, replies = [], self._client._exchange("PredictStream", queries(), timeout)
+        try:
+            for answer in replies:
+                answers.append(answer)
+                if answer.last:
+                    window.release()
+                    yield Decisions.gather(answers)
+                    answers = []
+        finally:
+            is_open = False
+            window.release()
+            replies.close()
+
+    def predict_stream(
+        self, batches: Iterable[TableLike], *, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> Generator[Array]:
+        for decisions in self.decide_stream(batches, timeout=timeout, **options):
+            yield decisions.checked().predictions
+
+    def distance_blocks(
+        self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None
+    ) -> Iterator[DistanceBlock]:
+        """The distance matrix in blocks of about 1 MiB, for when it would not fit in memory."""
+        messages = self._requests.distances(*self._requests.table(Q), ids)
+        return map(DistanceBlock.read, self._client._exchange("Distances", messages, timeout))
+
+    def distances(self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None) -> Array:
+        """The distance from each query to each of `ids`, or to every row, oldest first."""
+        (table, n_rows), matrix = self._requests.table(Q), None
+        for block in self.distance_blocks(table, ids, timeout=timeout):
+            matrix = block.paste(matrix, n_rows)
+        assert matrix is not None
+        return matrix
+
+    def upsert(
+        self,
+        X: TableLike,
+        y: TableLike,
+        ids: ColumnLike = None,
+        *,
+        attributes: TableLike = None,
+        request_id: str | None = None,
+        timeout: float | None = None,
+    ) -> Receipt:
+        """Add rows, or replace those with these ids. To retry safely, repeat the `request_id`."""
+        return self.upsert_stream([Batch(X, y, ids, attributes)], request_id=request_id, timeout=timeout)
+
+    def upsert_stream(
+        self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None
+    ) -> Receipt:
+        """As `upsert`, from batches as in `fit_stream`. All are applied, or none."""
+        return Receipt.read(
+            self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout)
+        )
+
+    def delete(
+        self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None
+    ) -> Receipt:
+        return Receipt.read(self._client._upload("Delete", self._requests.delete(ids, request_id), timeout))
+
+    def configure(
+        self,
+        *,
+        scale: str | None = None,
+        request_id: str | None = None,
+        timeout: float | None = None,
+        **settings: Unpack[Settings],
+    ) -> Receipt:
+        """Change the default settings. With `scale`, learn that scaling from the present rows."""
+        request = self._requests.configure(scale, request_id, settings)
+        return Receipt.read(self._client._call("Configure", request, timeout))

@@ -1,0 +1,98 @@
+"""NumPy arrays to messages and back, for both ends. Nothing that arrives is trusted."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InvalidInputError
+from .v1 import data_pb2 as data
+
+Array = NDArray[Any]
+Table = dict[str, Array]
+"""Columns of equal length. A bare matrix is the one column named ""."""
+
+CHUNK_BYTES = 1 << 20
+KEEPALIVE_MS = 30_000
+
+TEXT, TIME = np.dtype(object), np.dtype("<M8[us]")
+DTYPES: dict[data.DataType.ValueType, np.dtype[Any]] = {
+    data.DATA_TYPE_FLOAT32: np.dtype("<f4"),
+    data.DATA_TYPE_FLOAT64: np.dtype("<f8"),
+    data.DATA_TYPE_INT64: np.dtype("<i8"),
+    data.DATA_TYPE_BOOL: np.dtype("?"),
+    data.DATA_TYPE_TEXT: TEXT,
+    data.DATA_TYPE_TIME: TIME,
+}
+DATA_TYPES = {dtype: kind for kind, dtype in DTYPES.items()}
+
+
+def write_array(message: data.Array, array: Array) -> None:
+    """Fill a message in place, which spares a copy. The array has one of `DTYPES`."""
+    message.type = DATA_TYPES[array.dtype]
+    message.shape.extend(array.shape)
+    if array.dtype != TEXT:
+        message.data = array.tobytes()
+        return
+    try:
+        message.text.extend(array.ravel().tolist())
+    except ValueError as error:
+        raise InvalidInputError(f"text must be valid Unicode: {error}") from None
+
+
+def read_array(message: data.Array) -> Array:
+    dtype, shape = DTYPES.get(message.type), tuple(message.shape)
+    if dtype is None or len(shape) not in (1, 2) or not 0 <= min(shape) <= max(shape) < 2**31:
+        raise InvalidInputError(f"an array needs a type and one or two sizes, not the shape {shape}")
+    content = message.text if dtype == TEXT else message.data
+    if len(content) != math.prod(shape) * (1 if dtype == TEXT else dtype.itemsize):
+        raise InvalidInputError(f"an array's data does not match its shape {shape}")
+    if not isinstance(content, bytes):
+        return np.array(list(content), TEXT).reshape(shape)
+    array = np.frombuffer(content, dtype).reshape(shape)
+    return array.view(np.uint8).astype(np.bool_) if dtype.kind == "b" else array
+
+
+def write_table(message: data.Table, table: Mapping[str, Array]) -> None:
+    for name, array in table.items():
+        write_array(message.columns.add(name=name).values, array)
+
+
+def read_table(message: data.Table) -> Table:
+    table = {column.name: read_array(column.values) for column in message.columns}
+    if len(table) < len(message.columns):
+        raise InvalidInputError("two columns have the same name")
+    count_rows(table.items())
+    return table
+
+
+def count_rows(named_arrays: Iterable[tuple[str, Array]]) -> int:
+    """The length that the arrays share."""
+    lengths = {len(array): name for name, array in named_arrays}
+    if len(lengths) > 1:
+        sizes = " and ".join(f"{name or 'the matrix'} has {length:,}" for length, name in lengths.items())
+        raise InvalidInputError(f"the numbers of rows differ: {sizes}")
+    return next(iter(lengths), 0)
+
+
+def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[slice]:
+    """Slices of rows that make messages of about `CHUNK_BYTES`. There is always one, if an empty one."""
+    row_bytes: Any = 1 + extra_row_bytes
+    for array in arrays:
+        width = math.prod(array.shape[1:])
+        if array.dtype == TEXT:
+            characters = np.fromiter(map(len, array.ravel().tolist()), np.int64, array.size)
+            row_bytes = row_bytes + (3 * characters + 4).reshape(n_rows, width).sum(axis=1)
+        else:
+            row_bytes = row_bytes + width * array.itemsize
+    if isinstance(row_bytes, int):
+        starts = list(range(0, n_rows, max(1, CHUNK_BYTES // row_bytes)))
+    else:
+        starts = np.flatnonzero(np.diff(np.cumsum(row_bytes) // CHUNK_BYTES, prepend=-1)).tolist()
+    return [slice(*ends) for ends in zip(starts or [0], [*starts[1:], n_rows], strict=True)]
+
+
+def take_rows(table: Mapping[str, Array], rows: slice | Array) -> Table:
+    return {name: array[rows] for name, array in table.items()}

@@ -1,0 +1,1 @@
+"""From columns as users give them to the numbers that are searched."""

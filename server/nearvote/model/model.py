@@ -1,0 +1,208 @@
+"""One model. Readers take `snapshot` and need no lock; writers queue, and share commits."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nearvote_client.errors import InvalidInputError, ModelNotFoundError, NearvoteError, ResourceError
+from nearvote_client.wire import Array
+from nearvote_kernels import OutOfMemoryError
+
+from ..features.fields import conform
+from ..storage.records import Commit, Stored
+from .definition import Definition, Recipe
+from .draft import SMALL_SEGMENT, Change, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
+from .receipts import Receipts, check_request_id
+from .segment import Builder, Segment
+from .snapshot import Snapshot
+from .upload import Upload, checked_ids
+
+_MERGE_RATIO = 4
+"""A segment is merged with the smaller ones once they, or its own deleted rows, are a quarter of its size."""
+
+
+@dataclass
+class _Write:
+    request_id: str
+    change: Change
+    outcome: Receipt | Exception | None = None
+
+
+class Model:
+    def __init__(self, snapshot: Snapshot, builder: Builder) -> None:
+        self.snapshot, self._builder = snapshot, builder
+        self.save: Callable[[Commit], None] = lambda _: None
+        """Makes a commit durable, or raises."""
+        self.receipts = Receipts()
+        self._waiting: deque[_Write] = deque()
+        self._turn, self._has_leader = threading.Condition(), False
+        self._commit_lock = threading.Lock()
+        self._is_retired = False
+
+    @classmethod
+    def fit(cls, upload: Upload, recipe: Recipe, builder: Builder, save: Callable[[Commit], None]) -> Self:
+        if upload.schema is None:
+            raise InvalidInputError("there are no rows to fit")
+        targets, attributes, ids = (
+            upload.table("targets"),
+            upload.table("attributes"),
+            upload.table("ids").get("ids"),
+        )
+        definition = Definition.learn(recipe, upload.schema, upload.values(), targets, attributes, ids)
+        model = cls(Snapshot(definition, 0, (), {}, 0, 0), builder)
+        model.save = save
+        model.upsert(upload, "")
+        return model
+
+    @classmethod
+    def restore(cls, stored: Stored, builder: Builder) -> Self:
+        definition, version = Definition.from_json(stored.definition), max(stored.notes)
+        note = stored.notes[version]
+        if (n_rows := sum(map(len, stored.rows))) != note["rows"]:
+            raise ValueError(f"it should have {note['rows']:,} rows, and has {n_rows:,}")
+        for records in stored.rows:
+            definition.schema.require_sound(records.values, definition.space)
+        parts = [as_part(records, definition) for records in stored.rows]
+        segments = by_size([builder.build([part], definition.space) for part in parts])
+        classes = count_classes(definition, {}, [part.rows.tags for part in parts], [])
+        model = cls(
+            Snapshot(definition, version, segments, classes, note["next_sequence"], note["next_id"]), builder
+        )
+        for version, note in stored.notes.items():
+            receipts = {request_id: Receipt(*receipt) for request_id, receipt in note["receipts"].items()}
+            model.receipts.remember(receipts, note["time"], version)
+        return model
+
+    def upsert(self, upload: Upload, request_id: str) -> Receipt:
+        if not upload.n_rows:
+            return Receipt(self.snapshot.version)
+        definition, ids = self.snapshot.definition, upload.table("ids").get("ids")
+        columns = definition.columns(upload.table("targets"), upload.table("attributes"))
+        change = Upsert(
+            upload.values(), columns, None if ids is None else checked_ids(ids, definition.id_kind)
+        )
+        upload.charge.release()  # The new segment is charged for these rows.
+        return self.write(change, request_id)
+
+    def delete(self, ids: Array, request_id: str) -> Receipt:
+        return self.write(Delete(checked_ids(ids, self.snapshot.definition.id_kind)), request_id)
+
+    def as_ids(self, ids: Array) -> Array:
+        return conform(ids, self.snapshot.definition.id_kind, "the id")
+
+    def write(self, change: Change, request_id: str) -> Receipt:
+        """Returns once the change is durable and visible. One waiting writer commits for all of them."""
+        check_request_id(request_id)
+        own = _Write(request_id, change)
+        self._waiting.append(own)
+        while own.outcome is None:
+            with self._turn:
+                self._turn.wait_for(lambda: own.outcome is not None or not self._has_leader)
+                if own.outcome is not None:
+                    break
+                self._has_leader = True
+            try:
+                with self._commit_lock:
+                    self._commit_waiting()
+            finally:
+                with self._turn:
+                    self._has_leader = False
+                    self._turn.notify_all()
+        if isinstance(own.outcome, Exception):
+            try:
+                raise own.outcome
+            finally:
+                del own, change  # Otherwise the traceback's cycle would keep the rows alive.
+        return own.outcome
+
+    def _commit_waiting(self) -> None:
+        writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        try:
+            self._commit(writes)
+        except Exception as error:
+            unsettled = [write for write in writes if write.outcome is None]
+            if len(unsettled) == 1 or not isinstance(error, ResourceError | OutOfMemoryError):
+                for write in unsettled:
+                    write.outcome = error
+            else:  # A write that does not fit must not take the others with it.
+                for write in unsettled:
+                    try:
+                        self._commit([write])
+                    except Exception as own_error:
+                        write.outcome = own_error
+        self._waiting.extendleft(write for write in reversed(writes) if write.outcome is None)
+
+    def _commit(self, writes: list[_Write]) -> None:
+        """Commit the longest run of these that can share one version."""
+        if self._is_retired:
+            raise ModelNotFoundError("the model was dropped or replaced during the write")
+        draft, receipts, taken = Draft(self.snapshot), dict[str, Receipt](), list[tuple[_Write, Receipt]]()
+        for write in writes:
+            if (earlier := self.receipts.get(write.request_id)) is not None:
+                write.outcome = earlier
+                continue
+            try:
+                receipt = receipts.get(write.request_id) or draft.add(write.change)
+            except NearvoteError as error:
+                write.outcome = error
+                continue
+            if receipt is None:
+                break
+            taken.append((write, receipt))
+            if write.request_id:
+                receipts[write.request_id] = receipt
+        if not taken:
+            return
+        written, now = draft.written(), time.time()
+        snapshot = draft.finish(written, self._builder)
+        counters = {"rows": snapshot.n_rows, "next_sequence": draft.next_sequence, "next_id": draft.next_id}
+        is_redefined = draft.version == 1 or draft.definition is not draft.base.definition
+        definition = draft.definition.to_json() if is_redefined else None
+        note = counters | {"time": now, "receipts": receipts}
+        self.save(Commit(draft.version, note, definition, written, draft.deleted()))
+        self.snapshot = snapshot
+        self.receipts.remember(receipts, now, draft.version)
+        for write, receipt in taken:
+            write.outcome = receipt
+
+    def retire(self) -> None:
+        """Refuse further writes. Searches that are under way finish."""
+        with self._commit_lock:
+            self._is_retired = True
+
+    def merge_segments(self) -> bool:
+        """Rebuild some segments as one, beside the writers. Returns whether there was anything to do."""
+        before = self.snapshot
+        if not (chosen := _due_for_merging(before.segments)):
+            return False
+        merged = self._builder.build([segment.part() for segment in chosen], before.definition.space)
+        with self._commit_lock:
+            now = self.snapshot
+            if now.definition.space is not before.definition.space:
+                return True
+            current = {segment.index: segment for segment in now.segments}
+            for old in chosen:
+                new = current.pop(old.index, None)
+                if new is not old:  # Some of its rows have been deleted or replaced meanwhile.
+                    lost = old.mask() & ~new.mask() if new else old.mask()
+                    merged = merged.without(np.searchsorted(merged.rows.sequence, old.rows.sequence[lost]))
+            self.snapshot = replace(
+                now, segments=by_size([s for s in (*current.values(), merged) if s.n_live])
+            )
+        return True
+
+
+def _due_for_merging(segments: tuple[Segment, ...]) -> list[Segment]:
+    for dtype in (np.float32, np.float64):
+        # Writers rebuild the small ones.
+        alike = [s for s in segments if s.rows.values.dtype == dtype and len(s.rows) > SMALL_SEGMENT]
+        for i, segment in enumerate(alike):
+            stale = len(segment.rows) - segment.n_live + sum(smaller.n_live for smaller in alike[i + 1 :])
+            if stale * _MERGE_RATIO >= len(segment.rows):
+                return alike[i:]
+    return []

@@ -1,0 +1,109 @@
+"""A segment: rows that were indexed together, with their ids and a mask of those still live."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearvote_client.wire import TEXT, Array
+from nearvote_kernels import NO_ROW, Backend, Index, Live, Rows, Space
+
+from .budget import Budget, Charge
+from .upload import held_bytes
+
+
+class Ids:
+    """Each row's id, and each id's row."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self._rows: dict[str, int] | None = None
+        self._order: Array | None = None
+        if values.dtype == TEXT:
+            self._rows = dict(zip(values.tolist(), range(len(values)), strict=True))
+        elif (values[1:] <= values[:-1]).any():
+            self._order = np.argsort(values)
+
+    def find(self, ids: Array) -> Array:
+        if self._rows is not None:
+            return np.array([self._rows.get(each, NO_ROW) for each in ids.tolist()], np.int64)
+        rows = np.searchsorted(self.values, ids, sorter=self._order).clip(0, len(self.values) - 1)
+        rows = rows if self._order is None else self._order[rows]
+        return np.where(self.values[rows] == ids, rows, NO_ROW)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    index: Index
+    ids: Ids
+    charge: Charge
+    live: Live | None = None
+
+    @property
+    def rows(self) -> Rows:
+        return self.index.rows
+
+    @cached_property
+    def n_live(self) -> int:
+        return len(self.rows) - (self.live.n_deleted if self.live else 0)
+
+    def mask(self) -> Array:
+        return self.live.mask if self.live else np.ones(len(self.rows), np.bool_)
+
+    def find(self, ids: Array) -> Array:
+        """The live row with each id, or `NO_ROW`."""
+        rows = self.ids.find(ids)
+        return np.where(self.live.mask[rows], rows, NO_ROW) if self.live else rows
+
+    def without(self, rows: Array) -> "Segment":
+        return replace(self, live=Live(self.mask(), without=rows)) if len(rows) else self
+
+    def part(self) -> "Part":
+        return Part(self.rows, self.ids.values, np.flatnonzero(self.mask()))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the rows that a new segment is made of."""
+
+    rows: Rows
+    ids: Array
+    taken: Array | None = None
+    """All of them, if None."""
+
+    def take(self, array: Array) -> Array:
+        return array if self.taken is None else array[self.taken]
+
+
+@dataclass(frozen=True)
+class Builder:
+    backend: Backend
+    budget: Budget
+
+    def build(self, parts: list[Part], space: Space) -> Segment:
+        """One segment from parts with one type of value. A part that is used whole and alone is not copied."""
+        ids = np.concatenate([part.take(part.ids) for part in parts])
+        first = parts[0].rows
+        lookup_bytes = len(ids) * (72 if ids.dtype == TEXT else 8)
+        row_bytes = first.values[0].nbytes + first.tags[0].nbytes + 8
+        index_bytes = self.backend.host_bytes(len(ids), space, first.values.itemsize)
+        charge = Charge(self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes)
+        rows, order = (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
+        return Segment(self.backend.build(rows, space), Ids(ids if order is None else ids[order]), charge)
+
+
+def _combine(parts: list[Part]) -> tuple[Rows, Array]:
+    """The parts' rows in order of sequence number, and that order."""
+    sequence = np.concatenate([part.take(part.rows.sequence) for part in parts])
+    order = np.argsort(sequence, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    values = np.empty((len(order), parts[0].rows.values.shape[1]), parts[0].rows.values.dtype)
+    step = max(1, (4 << 20) // values[0].nbytes)  # So that no second copy of a large part is made.
+    for part in parts:
+        taken = np.arange(len(part.rows)) if part.taken is None else part.taken
+        own, places = places[: len(taken)], places[len(taken) :]
+        for start in range(0, len(taken), step):
+            values[own[start : start + step]] = part.rows.values[taken[start : start + step]]
+    tags = np.concatenate([part.take(part.rows.tags) for part in parts])
+    return Rows(values, sequence=sequence[order], tags=tags[order]), order

@@ -1,0 +1,1 @@
+"""From neighbours to predictions. It is the same code for every backend."""

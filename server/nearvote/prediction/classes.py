@@ -1,0 +1,41 @@
+"""The classes that a target has among the live rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nearvote_client.wire import Array
+
+
+def _none() -> Array:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Classes:
+    tags: Array = field(default_factory=_none)
+    """Rising."""
+    counts: Array = field(default_factory=_none)
+    positions: Array = field(default_factory=_none)
+    """Where each tag's label is in `labels`."""
+    labels: Array = field(default_factory=_none)
+    """In sorted order."""
+
+    def changed(self, added: Array, removed: Array, decode: Callable[[Array], Array]) -> "Classes":
+        """The classes once rows with these tags have come and gone."""
+        new, new_counts = np.unique(added, return_counts=True)
+        tags = np.union1d(self.tags, new)
+        counts = -np.bincount(np.searchsorted(tags, removed), minlength=len(tags))
+        counts[np.searchsorted(tags, self.tags)] += self.counts
+        counts[np.searchsorted(tags, new)] += new_counts
+        tags, counts = tags[counts > 0], counts[counts > 0]
+        if len(tags) and np.array_equal(tags, self.tags):
+            return Classes(tags, counts, self.positions, self.labels)
+        labels = decode(tags)
+        order = np.argsort(labels)
+        return Classes(tags, counts, np.argsort(order), labels[order])
+
+    def positions_of(self, tags: Array) -> Array:
+        """A tag that is no class, as an absent neighbour has, gets some valid position."""
+        return self.positions.take(np.searchsorted(self.tags, tags), mode="clip")

@@ -1,0 +1,1 @@
+"""The gRPC service: messages in, model calls, messages out."""

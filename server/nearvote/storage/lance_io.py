@@ -1,0 +1,22 @@
+"""How Lance is opened, and its failures as errors that a caller can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nearvote_client.errors import NearvoteError, ResourceError, UnavailableError
+
+OPTIONS = {"local_fsync": "true"}
+"""Lance syncs nothing to a local disk unless every open passes this."""
+FILE_FORMAT = "2.2"
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except NearvoteError:
+        raise
+    except Exception as error:  # Lance raises OSError, ValueError or RuntimeError for the same cause.
+        if any(cause in str(error) for cause in ("No space left", "quota exceeded", "File too large")):
+            raise ResourceError("the disk is full, so the write was not made") from error
+        raise UnavailableError(f"the storage failed: {error}") from error

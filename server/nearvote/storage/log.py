@@ -1,0 +1,215 @@
+"""One model's data: a Lance dataset to which each commit appends entries.
+
+An entry writes a row, deletes one, or holds JSON. Of the entries with one sequence number, the last
+counts. So a write never touches older files, and costs the same whatever the model's size.
+"""
+
+import json
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, Self
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+from nearvote_client.errors import UnavailableError
+from nearvote_client.wire import TEXT, Array
+
+from .lance_io import FILE_FORMAT, OPTIONS, writing
+from .records import Commit, Records, Stored
+
+_DEFINITION = -1
+"""The sequence number of the definition. That of version v's note is -1 - v."""
+_BATCH_BYTES = 4 << 20
+_FILE_BYTES = 32 << 20
+"""Removing one deleted row rewrites its file, so files stay small."""
+_FILES_PER_STEP = 2
+
+
+class ModelLog:
+    def __init__(self, dataset: Any, next_entry: int = 0) -> None:
+        self._dataset, self._next_entry = dataset, next_entry
+        self._lock = threading.Lock()
+        self._is_sound = True
+        self._file_rows = int(dataset.schema.metadata[b"file_rows"])
+
+    @classmethod
+    def create(cls, uri: str, first: Commit) -> Self:
+        rows = first.written[0]
+        file_rows = max(16, _FILE_BYTES // (rows.values[0].nbytes + 32))
+        fields = [
+            pa.field("entry", pa.int64(), nullable=False),
+            pa.field("sequence", pa.int64(), nullable=False),
+            pa.field("width", pa.int8(), nullable=False),
+            pa.field("json", pa.large_string()),
+            pa.field("values", pa.large_binary(), metadata={"lance-encoding:compression": "none"}),
+            pa.field("id", _arrow_type(rows.ids)),
+            *(pa.field(f"column_{i}", _arrow_type(column)) for i, column in enumerate(rows.columns)),
+        ]
+        schema = pa.schema(fields, {"file_rows": str(file_rows), "n_values": str(rows.values.shape[1])})
+        with writing():
+            dataset = _write(uri, schema, _entries(schema, first, 0), file_rows, "create")
+        return cls(dataset, _count_entries(first))
+
+    @classmethod
+    def open(cls, uri: str) -> Self:
+        return cls(lance.dataset(uri, storage_options=OPTIONS))
+
+    def append(self, commit: Commit) -> None:
+        """When this returns the commit is on disk. When it raises, the commit is not."""
+        with self._lock, writing():
+            if not self._is_sound:
+                raise UnavailableError("the storage failed during an earlier write; restart the server")
+            first, schema = self._next_entry, self._dataset.schema
+            try:
+                entries = _entries(schema, commit, first)
+                self._dataset = _write(self._dataset, schema, entries, self._file_rows, "append")
+            except Exception:
+                # It may have failed after its commit point. If that cannot be told, write no more.
+                self._is_sound = False
+                self._dataset.checkout_latest()
+                has_landed = self._dataset.count_rows(f"entry = {first}")
+                self._is_sound = True
+                if not has_landed:
+                    raise
+            self._next_entry += _count_entries(commit)
+
+    def read(self) -> Stored:
+        """The live rows, each read straight into its place."""
+        entries, sequence, widths, is_current = _survey(self._dataset)
+        self._next_entry = int(entries.max()) + 1
+        n_values = int(self._dataset.schema.metadata[b"n_values"])
+        table = self._dataset.to_table([name for name in self._dataset.schema.names[3:] if name != "values"])
+        texts = np.flatnonzero(is_current & (sequence < 0))
+        notes = dict(zip((-1 - sequence[texts]).tolist(), table["json"].take(texts).to_pylist(), strict=True))
+        parts, places = {}, np.full(len(entries), -1)
+        for width in np.unique(widths[is_current & (widths > 0)]).tolist():
+            members = np.flatnonzero(is_current & (widths == width))
+            members = members[np.argsort(sequence[members])]
+            places[members] = np.arange(len(members))
+            ids, *columns = (column.take(members).to_numpy() for column in table.columns[1:])
+            parts[width] = Records(
+                sequence[members], ids, np.empty((len(members), n_values), f"<f{width}"), columns
+            )
+        del table
+
+        start = 0
+        options = {"batch_readahead": 2, "fragment_readahead": 1, "io_buffer_size": _FILE_BYTES}
+        for batch in self._dataset.to_batches(["values"], batch_size=self._file_rows // 8, **options):
+            block, start = slice(start, start + len(batch)), start + len(batch)
+            for width, records in parts.items():
+                wanted = (places[block] >= 0) & (widths[block] == width)
+                cells = batch["values"] if wanted.all() else batch["values"].filter(wanted)
+                if len(cells):
+                    records.values[places[block][wanted]] = _matrix(cells, records.values)
+        definition = json.loads(notes.pop(0))
+        return Stored(definition, {v: json.loads(notes[v]) for v in sorted(notes)}, list(parts.values()))
+
+    def mark_obsolete(self, oldest_note: int) -> None:
+        """Hide the entries that no longer count, for `compact` to remove."""
+        with writing():
+            dataset = self._own_handle()
+            entries, sequence, widths, is_current = _survey(dataset)
+            is_needed = is_current & (
+                (widths > 0) | (sequence == _DEFINITION) | (sequence <= -1 - oldest_note)
+            )
+            if not is_needed.all():
+                obsolete = pa.table({"entry": entries[~is_needed]})
+                dataset.merge_insert("entry").when_matched_delete().execute(obsolete)
+
+    def compact(self) -> bool:
+        """One bounded step, beside the writers: merge small files, and rewrite a few with hidden entries.
+
+        Returns whether there are more of those.
+        """
+        with writing():
+            dataset = self._own_handle()
+            holed = [part.fragment_id for part in dataset.get_fragments() if part.metadata.deletion_file]
+            dataset.optimize.compact_files(
+                target_rows_per_fragment=self._file_rows // 2,
+                materialize_deletions_threshold=0.0,
+                excluded_fragment_ids=holed[_FILES_PER_STEP:-_FILES_PER_STEP],
+                num_threads=1,
+                batch_size=self._file_rows // 8,
+            )
+            with self._lock:  # An append's new files would look like leftovers.
+                self._dataset.checkout_latest()
+                self._dataset.cleanup_old_versions(timedelta(0), delete_unverified=True)
+        return len(holed) > 2 * _FILES_PER_STEP
+
+    def _own_handle(self) -> Any:
+        with self._lock:
+            return self._dataset.checkout_version(self._dataset.latest_version)
+
+
+def _write(target: Any, schema: Any, batches: Iterator[Any], file_rows: int, mode: str) -> Any:
+    return lance.write_dataset(
+        pa.RecordBatchReader.from_batches(schema, batches),
+        target,
+        mode=mode,
+        max_rows_per_file=file_rows,
+        data_storage_version=FILE_FORMAT,
+        storage_options=OPTIONS,
+    )
+
+
+def _survey(dataset: Any) -> tuple[Array, Array, Array, Array]:
+    """For each entry in scan order: its number, sequence number and width, and whether it is the last of its sequence."""
+    table = dataset.to_table(["entry", "sequence", "width"])
+    entries, sequence, widths = (column.to_numpy() for column in table.columns)
+    order = np.lexsort((entries, sequence))
+    is_current = np.empty(len(order), np.bool_)
+    is_current[order] = np.append(np.diff(sequence[order]) != 0, True)
+    return entries, sequence, widths, is_current
+
+
+def _arrow_type(array: Array) -> Any:
+    return pa.large_string() if array.dtype == TEXT else pa.from_numpy_dtype(array.dtype)
+
+
+def _count_entries(commit: Commit) -> int:
+    return 1 + (commit.definition is not None) + len(commit.deleted) + sum(map(len, commit.written))
+
+
+def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
+    def batch(sequence: Array, width: int, **columns: Any) -> Any:
+        nonlocal first_entry
+        count = len(sequence)
+        columns |= {
+            "entry": np.arange(count) + first_entry,
+            "sequence": sequence,
+            "width": np.full(count, width),
+        }
+        first_entry += count
+        arrays = [
+            pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type)
+            for f in schema
+        ]
+        return pa.record_batch(arrays, schema=schema)
+
+    for records in commit.written:
+        step = max(1, _BATCH_BYTES // records.values[0].nbytes)
+        for start in range(0, len(records), step):
+            part = records[start : start + step]
+            buffers = [
+                None,
+                pa.py_buffer(np.arange(len(part) + 1) * part.values[0].nbytes),
+                pa.py_buffer(part.values),
+            ]
+            cells = pa.Array.from_buffers(pa.large_binary(), len(part), buffers)
+            columns = {f"column_{i}": column for i, column in enumerate(part.columns)}
+            yield batch(part.sequence, part.values.itemsize, id=part.ids, values=cells, **columns)
+    if len(commit.deleted):
+        yield batch(commit.deleted, 0)
+    texts = {-1 - commit.version: commit.note} | (
+        {_DEFINITION: commit.definition} if commit.definition else {}
+    )
+    yield batch(np.array(list(texts)), 0, json=[json.dumps(text) for text in texts.values()])
+
+
+def _matrix(cells: Any, like: Array) -> Array:
+    _, offsets, content = cells.buffers()
+    first, last = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]].tolist()
+    return np.frombuffer(content[first:last], like.dtype).reshape(len(cells), like.shape[1])
