@@ -28,9 +28,7 @@ class Truth:
 
     def _distances(self, found: np.ndarray) -> np.ndarray:
         pairs = zip(found, self._points(self._queries), strict=False)
-        return np.array(
-            [np.linalg.norm(self._points(self._rows[r]) - q, self._power, axis=1) for r, q in pairs]
-        )
+        return np.array([np.linalg.norm(self._points(self._rows[r]) - q, self._power, axis=1) for r, q in pairs])
 
     def _shortlist(self, width: int) -> np.ndarray:
         queries = self._points(self._queries)

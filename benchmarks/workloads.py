@@ -40,9 +40,7 @@ def fashion_mnist(n_queries: int = 2000) -> Split | None:
     if not FASHION_MNIST.exists():
         return None
     rows, queries = (
-        np.frombuffer(gzip.decompress((FASHION_MNIST / f"{part}-images-idx3-ubyte.gz").read_bytes()), "u1")[
-            16:
-        ]
+        np.frombuffer(gzip.decompress((FASHION_MNIST / f"{part}-images-idx3-ubyte.gz").read_bytes()), "u1")[16:]
         for part in ("train", "t10k")
     )
     return rows.reshape(-1, 784).astype("f4"), queries.reshape(-1, 784)[:n_queries].astype("f4")
@@ -55,9 +53,7 @@ def flights() -> Split | None:
         return None
     import pandas as pd
 
-    table = pd.read_csv(Path(package.origin).parent / "data" / "flights.csv.zip")[
-        FLIGHT_COLUMNS.split()
-    ].dropna()
+    table = pd.read_csv(Path(package.origin).parent / "data" / "flights.csv.zip")[FLIGHT_COLUMNS.split()].dropna()
     return held_out(((table - table.mean()) / table.std()).to_numpy("f4"), 10_000)
 
 

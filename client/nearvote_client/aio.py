@@ -70,16 +70,11 @@ class AsyncClient:
         return AsyncModel(self, ModelInfo.read(info))
 
     async def model(self, name: str, *, timeout: float | None = None) -> "AsyncModel":
-        return AsyncModel(
-            self, ModelInfo.read(await self._call("DescribeModel", requests.describe(name), timeout))
-        )
+        return AsyncModel(self, ModelInfo.read(await self._call("DescribeModel", requests.describe(name), timeout)))
 
     async def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         with translated():
-            return [
-                ModelInfo.read(info)
-                async for info in self._start("ListModels", pb.ListModelsRequest(), timeout)
-            ]
+            return [ModelInfo.read(info) async for info in self._start("ListModels", pb.ListModelsRequest(), timeout)]
 
     async def drop(self, name: str, *, request_id: str | None = None, timeout: float | None = None) -> None:
         await self._call("DropModel", requests.drop(name, request_id), timeout)
@@ -103,9 +98,7 @@ class AsyncClient:
         finally:
             call.cancel()
 
-    async def _exchange(
-        self, method: str, messages: AnyIterable, timeout: float | None
-    ) -> AsyncGenerator[Any]:
+    async def _exchange(self, method: str, messages: AnyIterable, timeout: float | None) -> AsyncGenerator[Any]:
         call = self._start(method, None, timeout)
         writer = asyncio.create_task(_write_all(call, messages))
         try:
@@ -141,15 +134,11 @@ class AsyncModel:
         self.name = info.name
 
     async def info(self, *, timeout: float | None = None) -> ModelInfo:
-        return ModelInfo.read(
-            await self._client._call("DescribeModel", requests.describe(self.name), timeout)
-        )
+        return ModelInfo.read(await self._client._call("DescribeModel", requests.describe(self.name), timeout))
 
     @property
     async def classes(self) -> Any:
-        info = await self._client._call(
-            "DescribeModel", requests.describe(self.name, with_classes=True), None
-        )
+        info = await self._client._call("DescribeModel", requests.describe(self.name, with_classes=True), None)
         return one_or_list([read_array(t.classes) for t in info.targets if t.HasField("classes")])
 
     async def decide(
@@ -161,13 +150,9 @@ class AsyncModel:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> Decisions:
-        return await self._ask(
-            "Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout
-        )
+        return await self._ask("Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout)
 
-    async def predict(
-        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
-    ) -> Array:
+    async def predict(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Array:
         return (await self.decide(Q, timeout=timeout, **options)).checked().predictions
 
     async def predict_proba(
@@ -184,9 +169,7 @@ class AsyncModel:
         radius: float | None = None,
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
-        found = await self._ask(
-            "Neighbors", self._requests.queries(Q, k=k, where=where, radius=radius), timeout
-        )
+        found = await self._ask("Neighbors", self._requests.queries(Q, k=k, where=where, radius=radius), timeout)
         return found.checked(allow_no_neighbors=True).distances, found.ids
 
     async def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
@@ -255,23 +238,15 @@ class AsyncModel:
         request_id: str | None = None,
         timeout: float | None = None,
     ) -> Receipt:
-        return await self.upsert_stream(
-            [Batch(X, y, ids, attributes)], request_id=request_id, timeout=timeout
-        )
+        return await self.upsert_stream([Batch(X, y, ids, attributes)], request_id=request_id, timeout=timeout)
 
     async def upsert_stream(
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None
     ) -> Receipt:
-        return Receipt.read(
-            await self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout)
-        )
+        return Receipt.read(await self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout))
 
-    async def delete(
-        self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None
-    ) -> Receipt:
-        return Receipt.read(
-            await self._client._upload("Delete", self._requests.delete(ids, request_id), timeout)
-        )
+    async def delete(self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None) -> Receipt:
+        return Receipt.read(await self._client._upload("Delete", self._requests.delete(ids, request_id), timeout))
 
     async def configure(
         self,

@@ -96,9 +96,7 @@ def _rows_in_chunks(kind: Any, batches: Iterable[Batch], names: list[str] | None
             "attributes": {} if batch.attributes is None else as_features(batch.attributes),
         }
         ids = [] if batch.ids is None else [as_array(batch.ids, "the ids")]
-        columns = [column for table in tables.values() for column in table.items()] + [
-            ("ids", a) for a in ids
-        ]
+        columns = [column for table in tables.values() for column in table.items()] + [("ids", a) for a in ids]
         for rows in cut(count_rows(columns), (array for _, array in columns)):
             request = kind()
             for name, table in tables.items():

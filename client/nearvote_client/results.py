@@ -92,9 +92,7 @@ def _side_by_side(columns: Table) -> Array:
 
 def one_or_list(arrays: list[Array]) -> Any:
     if not arrays:
-        raise InvalidInputError(
-            "there are no classes: the model regresses, or probabilities were not asked for"
-        )
+        raise InvalidInputError("there are no classes: the model regresses, or probabilities were not asked for")
     return arrays[0] if len(arrays) == 1 else arrays
 
 

@@ -155,14 +155,10 @@ class Model:
         """Predictions with their ties and errors. A bad row does not raise."""
         return self._ask("Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout)
 
-    def predict(
-        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
-    ) -> Array:
+    def predict(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Array:
         return self.decide(Q, timeout=timeout, **options).checked().predictions
 
-    def predict_proba(
-        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
-    ) -> Any:
+    def predict_proba(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Any:
         return self.decide(Q, probabilities=True, timeout=timeout, **options).checked().probabilities
 
     def kneighbors(
@@ -183,9 +179,7 @@ class Model:
         if not first.more:
             with suppress(AnswerTooLargeError):
                 return Decisions.gather([self._client._call(method, first, timeout)])
-        return Decisions.gather(
-            list(self._client._exchange(f"{method}Stream", chain([first], queries), timeout))
-        )
+        return Decisions.gather(list(self._client._exchange(f"{method}Stream", chain([first], queries), timeout)))
 
     def decide_stream(
         self,
@@ -256,13 +250,9 @@ class Model:
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None
     ) -> Receipt:
         """As `upsert`, from batches as in `fit_stream`. All are applied, or none."""
-        return Receipt.read(
-            self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout)
-        )
+        return Receipt.read(self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout))
 
-    def delete(
-        self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None
-    ) -> Receipt:
+    def delete(self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None) -> Receipt:
         return Receipt.read(self._client._upload("Delete", self._requests.delete(ids, request_id), timeout))
 
     def configure(

@@ -113,19 +113,13 @@ def _from_objects(array: Array, what: str) -> Array:
             return np.array(numbers).reshape(array.shape)
     except OverflowError:
         raise InvalidInputError(f"{what} has an integer that does not fit 64 signed bits") from None
-    row, odd = next(
-        ((i, cell) for i, cell in enumerate(cells) if type(cell) is not type(present[0])), (0, cells[0])
-    )
+    row, odd = next(((i, cell) for i, cell in enumerate(cells) if type(cell) is not type(present[0])), (0, cells[0]))
     reason = "is missing" if _is_missing(odd) else f"is {odd!r}; a column holds numbers, text or times alone"
     raise RowError(row * len(array) // array.size if array.ndim else 0, f"{what} {reason}")
 
 
 def _is_missing(cell: object) -> bool:
-    return (
-        cell is None
-        or type(cell).__name__ in ("NAType", "NaTType")
-        or (isinstance(cell, float) and cell != cell)
-    )
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
 
 
 def _in_utc(time: Any) -> Any:

@@ -44,9 +44,7 @@ def as_conditions(where: Mapping[str, Any], n_queries: int) -> Conditions:
 
 def check_lengths(column: str, parts: Mapping[str, Array], n_queries: int) -> None:
     if any(values.shape not in ((1,), (n_queries,)) for values in parts.values()):
-        raise InvalidInputError(
-            f"the filter on {column!r} needs one value, or one for each of {n_queries} queries"
-        )
+        raise InvalidInputError(f"the filter on {column!r} needs one value, or one for each of {n_queries} queries")
 
 
 def for_rows(conditions: Conditions, rows: slice | Array) -> Conditions:

@@ -55,9 +55,7 @@ class FaissIndex(Index):
         metric = self.space.metric
         framed = self._to_frame(self.space.points(queries.values))
         faiss.omp_set_num_threads(N_THREADS)  # OpenMP keeps this setting for each calling thread.
-        scores, rows = faiss.knn(
-            framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree
-        )
+        scores, rows = faiss.knn(framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree)
         last = np.minimum(scores[:, -1], np.finfo(np.float32).max)  # An overflow proves no more than this.
         return rows, lambda keys: last > self._highest_score(framed, keys)
 

@@ -48,9 +48,7 @@ class Metric:
 
 
 def _squares(name: str, output: Callable[[Array, int], Array], unit_vectors: bool) -> Metric:
-    return Metric(
-        name, np.square, output, "__dmul_rn(t, t)", "t * t", "METRIC_L2", 2.0, unit_vectors=unit_vectors
-    )
+    return Metric(name, np.square, output, "__dmul_rn(t, t)", "t * t", "METRIC_L2", 2.0, unit_vectors=unit_vectors)
 
 
 def _minkowski(p: float) -> Metric:
@@ -72,9 +70,7 @@ _FIXED = {
         _squares("euclidean", lambda keys, _: np.sqrt(keys), unit_vectors=False),
         _squares("cosine", lambda keys, _: keys / 2, unit_vectors=True),
         Metric("manhattan", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_L1"),
-        Metric(
-            "chebyshev", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_Linf", fold=np.maximum
-        ),
+        Metric("chebyshev", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_Linf", fold=np.maximum),
         Metric(
             "hamming",
             lambda t: (t != 0).astype(np.float64),

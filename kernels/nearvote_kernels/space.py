@@ -99,15 +99,11 @@ class Space:
         """The points of `values` (..., n_values). Unless they are unit vectors, that is `values` itself."""
         if not self.metric.unit_vectors:
             return values
-        return unit_vectors(
-            values, self.origin, self.factors, self.lengths(values) if lengths is None else lengths
-        )
+        return unit_vectors(values, self.origin, self.factors, self.lengths(values) if lengths is None else lengths)
 
     def keys(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
         """Keys (m, n) of rows (m or 1, n, columns) against queries (m, columns)."""
-        differences = np.subtract(
-            points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C"
-        )
+        differences = np.subtract(points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C")
         differences *= self.weights[:, None, None]
         keys = fold_columns(self.metric.term(differences), self.metric.fold)
         for column, cost in enumerate(self.costs):

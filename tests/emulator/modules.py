@@ -78,9 +78,7 @@ class RawKernel:
         pointers = (ctypes.c_void_p * len(held))(*(a.ctypes.data for a in held))
         with _one_grid_at_a_time:
             seed = counts["launches"]
-            error = self._library.run_grid(
-                self._library[f"call_{self._name}"], pointers, columns, rows, threads, seed
-            )
+            error = self._library.run_grid(self._library[f"call_{self._name}"], pointers, columns, rows, threads, seed)
             counters = (ctypes.c_longlong * 3).in_dll(self._library, "counters")
             counts.update(dict(zip(("code_bytes", "value_bytes", "mma"), counters, strict=True)))
             counts.update(["launches", self._name])

@@ -23,9 +23,7 @@ def build(backend, values, metric="euclidean", factors=1.0, **row_parts):
 
 def check(backend, values, queries, k, metric="euclidean", factors=1.0):
     found = build(backend, values, metric, factors).search(Queries(queries), k)
-    assert_same_neighbors(
-        found, reference.nearest(reference.keys(values, queries, metric, factors=factors), k)
-    )
+    assert_same_neighbors(found, reference.nearest(reference.keys(values, queries, metric, factors=factors), k))
 
 
 @NARROW_AND_WIDE
@@ -171,9 +169,7 @@ def problems(draw):
     rows, queries = values[:n_rows], values[n_rows:]
     if draw(st.booleans()):
         nudge = draw(st.sampled_from([0, 1e-15, 1e-7, 1e-3, 1e3, 1e14]))
-        queries = rows[generator.integers(n_rows, size=n_queries)] * (
-            1 + nudge * generator.random(queries.shape)
-        )
+        queries = rows[generator.integers(n_rows, size=n_queries)] * (1 + nudge * generator.random(queries.shape))
     with np.errstate(over="ignore"):
         rows, queries = rows.astype(dtype), queries.astype(query_dtype)
     factors = powers(n_values) * (generator.random(n_values) < draw(st.sampled_from([1, 1, 0.7])))

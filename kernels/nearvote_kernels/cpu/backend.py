@@ -91,7 +91,7 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
     buffer = np.zeros(n_bytes + 64, np.uint8)
-    return buffer[-buffer.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % 64)
 
 
 class TreeIndex(_CpuIndex):
@@ -154,7 +154,7 @@ class ShellsIndex(_CpuIndex):
         np.maximum.at(radii, shells.tile_cells, shells.tiles[:, OUTER] + shells.tiles[:, ERROR])
         # Every 4^j-th tile of a cell, for falling j: each stage is spread over the cell, as on the GPU.
         within = np.arange(n_tiles) - shells.cell_starts[shells.tile_cells]
-        stages = sum(within % 4**j != 0 for j in range(1, 12))
+        stages = np.count_nonzero(within[:, None] % 4 ** np.arange(1, 12), axis=1)
         self._table = self._pack_table(shells.order)
         self._shells = SHELLS.pack(
             panels=panels,

@@ -51,9 +51,7 @@ table_at, new_batch = TABLE.at, BATCH.new
 
 
 @inlined
-def open_batch(
-    batch: Record, parts: tuple[Array, Array, Array, Array, Array, int, Array, Array, Array]
-) -> None:
+def open_batch(batch: Record, parts: tuple[Array, Array, Array, Array, Array, int, Array, Array, Array]) -> None:
     points, codes, ranges, limits, live, batch.copy_limit, keys, rows, verified = parts
     batch.points, batch.codes, batch.ranges = start_of(points), start_of(codes), start_of(ranges)
     batch.limits, batch.live = start_of(limits), recast(start_of(live), np.uint8)

@@ -23,14 +23,14 @@ def compiled(**options: Any) -> Callable[[_Function], _Function]:
 inlined = compiled(forceinline=True)
 
 
-def entry_point(*parameters: Any) -> Callable[[_Function], _Function]:
+def entry_point(*parameters: Any) -> Callable[[Any], Callable[..., None]]:
     """Compile now, for these types alone, so that no request ever waits for the compiler."""
 
-    def compile_now(function: _Function) -> _Function:
+    def compile_now(function: Any) -> Callable[..., None]:
         # Numba's cache watches only the function's own file, but it is named after the function.
         function.__qualname__ += _DIGEST
         jit = numba.njit(types.void(*parameters), cache=True, nogil=True, error_model="numpy")
-        return cast("_Function", jit(function))
+        return cast("Callable[..., None]", jit(function))
 
     return compile_now
 

@@ -47,9 +47,7 @@ def _portable(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     wide = [builder.sext(_as_lanes(builder, v, _I8), ir.VectorType(I32, n_bytes)) for v in (rows, query)]
     products = builder.mul(*wide)
     for first in (0, 1):
-        even, odd = (
-            shuffle(builder, products, list(range(i, n_bytes, 4))) for i in (2 * first, 2 * first + 1)
-        )
+        even, odd = (shuffle(builder, products, list(range(i, n_bytes, 4))) for i in (2 * first, 2 * first + 1))
         sums = builder.add(sums, builder.add(even, odd))
     return sums
 
@@ -98,15 +96,11 @@ def _add_differences(
     flip = broadcast(builder, I32(-0x7F7F7F80 if INSTRUCTIONS.row_offset else 0), ints.count)
     with cgutils.for_range(builder, I32(4)) as byte:
         shift = broadcast(builder, builder.sub(I32(24), builder.mul(byte.index, I32(8))), ints.count)
-        codes = [
-            builder.ashr(builder.shl(builder.xor(row, flip), shift), ints([24] * ints.count)) for row in rows
-        ]
+        codes = [builder.ashr(builder.shl(builder.xor(row, flip), shift), ints([24] * ints.count)) for row in rows]
         values = [builder.fmul(builder.sitofp(code, floats), scales) for code in codes]
         column = builder.add(builder.mul(word, I64(4)), builder.zext(byte.index, I64))
         for query_sums, query in zip(sums, queries, strict=True):
-            target = builder.bitcast(
-                broadcast(builder, builder.load(builder.gep(query, [column])), ints.count), floats
-            )
+            target = builder.bitcast(broadcast(builder, builder.load(builder.gep(query, [column])), ints.count), floats)
             for total, value in zip(query_sums, values, strict=True):
                 term = absolute(builder, builder.fsub(value, target))
                 added = builder.fadd(builder.bitcast(builder.load(total), floats), term)
@@ -135,9 +129,7 @@ def score_panel(
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         _, _, panel, n_words, scale, query_words, offsets, thresholds, scores = arguments
         zero, vectors = ir.VectorType(I32, lanes)(None), range(INSTRUCTIONS.vectors)
-        queries = [
-            builder.gep(query_words, [builder.load(builder.gep(offsets, [I64(i)]))]) for i in range(count)
-        ]
+        queries = [builder.gep(query_words, [builder.load(builder.gep(offsets, [I64(i)]))]) for i in range(count)]
         sums = [[cgutils.alloca_once_value(builder, zero) for _ in vectors] for _ in queries]
         builder.assume(builder.icmp_signed(">", n_words, I64(0)))
         with cgutils.for_range(builder, n_words) as word:
@@ -171,8 +163,6 @@ def rows_at_least(_typing: Any, scores: Any, threshold: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector = read(builder, arguments[0], I32, PANEL_ROWS)
-        return as_bits(
-            builder, builder.icmp_signed(">=", vector, broadcast(builder, arguments[1], PANEL_ROWS))
-        )
+        return as_bits(builder, builder.icmp_signed(">=", vector, broadcast(builder, arguments[1], PANEL_ROWS)))
 
     return types.int64(scores, types.int32), generate

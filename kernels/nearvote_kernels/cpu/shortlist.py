@@ -48,9 +48,7 @@ def open_list(table: Record, batch: Record, lists: Record, own: int) -> None:
 
 
 @inlined
-def add(
-    table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float
-) -> None:
+def add(table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float) -> None:
     """Add an eligible row. A category mismatch would put it past `upper`, so with categories that is not used."""
     uppers = advance(lists.uppers, own * batch.k)
     if upper < uppers[0] and not table.n_codes:
@@ -108,8 +106,6 @@ def _verify(table: Record, batch: Record, lists: Record, own: int, first: int, l
             for offset in range(0, min(row_bytes + 63, 1024), 64):
                 prefetch(advance(table.values, rows[i + _LOOK_AHEAD] * row_bytes + offset))
         if i >= first:
-            bound = consider(
-                table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound
-            )
+            bound = consider(table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound)
     batch.verified[query] += end - first
     lists.bounds[own], lists.reaches[own] = bound, min(reach, _reach_of(table, lists, bound))

@@ -66,9 +66,7 @@ class Struct:
         reference = _Reference(fields)
 
         def at(_typing: Any, address: Any) -> Any:
-            return reference(types.int64), lambda _c, builder, _s, a: builder.inttoptr(
-                a[0], cgutils.voidptr_t
-            )
+            return reference(types.int64), lambda _c, builder, _s, a: builder.inttoptr(a[0], cgutils.voidptr_t)
 
         def on_stack(_context: Any, builder: Any, *_: Any) -> Any:
             words = cgutils.alloca_once(builder, cgutils.intp_t, size=len(fields))

@@ -175,9 +175,7 @@ def _take_hits(
 
 
 @compiled()
-def _sweep_tile(
-    table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int
-) -> None:
+def _sweep_tile(table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int) -> None:
     shape = advance(shells.tiles, 4 * tile)
     n_active = _choose_active(table, shells, members, shape)
     n_words, words, scores, scale = shells.n_words, members.words, members.scores, shape[SCALE]

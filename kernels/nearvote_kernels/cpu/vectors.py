@@ -45,9 +45,7 @@ def shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
 
 
 def broadcast(builder: Any, value: Any, width: int) -> Any:
-    return shuffle(
-        builder, builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0)), [0] * width
-    )
+    return shuffle(builder, builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0)), [0] * width)
 
 
 def read(builder: Any, pointer: Any, element: Any, width: int) -> Any:
@@ -81,9 +79,7 @@ def load(_typing: Any, pointer: Any, width: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector = read(builder, arguments[0], context.get_value_type(pointer.dtype), kind.width)
-        return (
-            vector if pointer.dtype == types.float64 else builder.fpext(vector, context.get_value_type(kind))
-        )
+        return vector if pointer.dtype == types.float64 else builder.fpext(vector, context.get_value_type(kind))
 
     return kind(pointer, width), generate
 

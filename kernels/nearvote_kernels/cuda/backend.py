@@ -22,9 +22,7 @@ class CudaBackend(Backend):
             try:
                 check_kernels(self._build)
             except (cupy.cuda.compiler.CompileException, MemoryError) as error:
-                raise BackendUnavailableError(
-                    f"the kernels cannot run on {self.device.name}: {error}"
-                ) from error
+                raise BackendUnavailableError(f"the kernels cannot run on {self.device.name}: {error}") from error
 
     @property
     def fault(self) -> str | None:

@@ -41,8 +41,7 @@ class Lane:
     def receive(self, *arrays: Any) -> list[Array]:
         """Copy arrays to the host and wait for the stream."""
         received = [
-            array.get(self.stream, out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
-            for array in arrays
+            array.get(self.stream, out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False) for array in arrays
         ]
         self.stream.synchronize()
         self._in_flight.clear()

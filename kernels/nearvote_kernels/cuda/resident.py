@@ -65,9 +65,7 @@ class Resident:
 
         points = Points(space, values, lengths, cupy, cupy.asnumpy, device.scratch_bytes // 64, threads=1)
         copies, survey = count_copies(rows), Survey(points)
-        order, unit = (
-            self._plant(points, copies) if survey.is_narrow() else self._code(points, copies, survey)
-        )
+        order, unit = self._plant(points, copies) if survey.is_narrow() else self._code(points, copies, survey)
         self.n_positions = len(order)
         self.table = Struct("Table", **fields, copies=upload(copies), order=upload(order), unit=unit)
 

@@ -108,9 +108,7 @@ class BatchSearch:
         self._launch("select_best", (self._n_queries,), is_seed, threads=self._select_threads)
 
     def _list(self, spans: Any, first: int, last: int, count: int) -> None:
-        self._launch(
-            "list_rows", self._grid(self._n_queries, ceil_div(count, 128), 8), spans, first, last, count
-        )
+        self._launch("list_rows", self._grid(self._n_queries, ceil_div(count, 128), 8), spans, first, last, count)
 
     def _seed(self, spans: Any, plan: Plan) -> None:
         self._list(spans, 0, self._resident.n_positions, plan.seed_rows)
@@ -144,9 +142,7 @@ class BatchSearch:
             tile_queries = planning.float_tile_queries(self._n_queries)
             name, tiles_at_once = f"screen_float_{tile_queries}", 1
         for stage in planning.screen_stages(self._resident.n_positions // TILE_ROWS, plan):
-            grid = self._grid(
-                ceil_div(self._n_queries, tile_queries), ceil_div(stage.n_tiles, tiles_at_once), 8
-            )
+            grid = self._grid(ceil_div(self._n_queries, tile_queries), ceil_div(stage.n_tiles, tiles_at_once), 8)
             self._launch(name, grid, *operands, Struct("Stage", **stage._asdict()))
             yield
 

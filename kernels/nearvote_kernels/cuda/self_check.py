@@ -52,6 +52,4 @@ def _check_index(index: CudaIndex, queries: Queries) -> None:
             expect(f"{method.name.lower()} search", found.rows, expected.rows)
             expect(f"{method.name.lower()} search", found.keys, expected.keys)
     rows = np.arange(20)
-    expect(
-        "key matrix", index.key_matrix(queries[:2], rows), index.host_keys(queries[:2], np.tile(rows, (2, 1)))
-    )
+    expect("key matrix", index.key_matrix(queries[:2], rows), index.host_keys(queries[:2], np.tile(rows, (2, 1))))

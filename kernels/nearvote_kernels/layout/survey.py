@@ -38,7 +38,7 @@ class Survey:
     def is_narrow(self) -> bool:
         """Whether boxes will prune well: few columns, or a few more that move together."""
         if not _ALWAYS_NARROW < self._n_values <= NEVER_NARROW:
-            return self._n_values <= _ALWAYS_NARROW
+            return bool(self._n_values <= _ALWAYS_NARROW)
         if self._n_rows < 4 * _CELL_ROWS:
             return False
         # The maximum-likelihood estimate of intrinsic dimension, from ratios of neighbour distances.
@@ -82,4 +82,4 @@ def _nearest_distances(framed: Array) -> Array:
     # Rounding hides the distance between far-out neighbours, so only identical rows are left out.
     identity = np.unique(framed @ np.random.default_rng(0).random(framed.shape[1]), return_inverse=True)[1]
     keys[identity[:, None] == identity] = np.inf
-    return np.sqrt(np.sort(keys, axis=1)[:, :8])
+    return np.asarray(np.sqrt(np.sort(keys, axis=1)[:, :8]))

@@ -74,9 +74,7 @@ class Field:
         if learn and (new := [word for word in dict.fromkeys(words) if word not in self._tags]):
             start, end = len(self._tags), len(self._tags) + len(new)
             if end > len(self._words):
-                self._words = np.concatenate(
-                    [self._words[:start], np.empty(end, TEXT), np.empty(len(new), TEXT)]
-                )
+                self._words = np.concatenate([self._words[:start], np.empty(end, TEXT), np.empty(len(new), TEXT)])
             self._words[start:end] = new
             self._tags.update(zip(new, range(start, end), strict=True))
         return np.array([self._tags.get(word, _UNKNOWN_WORD) for word in words], np.int64)

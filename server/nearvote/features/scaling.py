@@ -44,9 +44,7 @@ def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Ar
     return factors, origin
 
 
-def _moments(
-    blocks: Callable[[], Iterator[Array]], low: Array, high: Array, n_rows: int
-) -> tuple[Array, Array]:
+def _moments(blocks: Callable[[], Iterator[Array]], low: Array, high: Array, n_rows: int) -> tuple[Array, Array]:
     """Mean and standard deviation. Dividing by a power of two is exact, and keeps the squares in range."""
     size = np.ldexp(1.0, np.frexp(high - low)[1])
     mean = low + sum((block - low[:, None]).sum(axis=1) for block in blocks()) / n_rows

@@ -96,9 +96,7 @@ def _decide(
     distances = snapshot.definition.space.distances(found.keys)
     unanswered = np.flatnonzero(distances[:, 0] == np.inf)
     reason = "no neighbours: no training row passed the filters and the radius"
-    answers = Answers(
-        len(distances), {r: errors.get(r) or NoNeighborsError(r, reason) for r in unanswered.tolist()}
-    )
+    answers = Answers(len(distances), {r: errors.get(r) or NoNeighborsError(r, reason) for r in unanswered.tolist()})
     if question.with_neighbors:
         found.ids[distances == np.inf] = "" if found.ids.dtype == TEXT else -1
         answers.neighbors = {"distances": distances, "ids": found.ids}

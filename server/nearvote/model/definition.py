@@ -64,9 +64,7 @@ class Definition:
         if len(targets) + len(attributes) > MAX_FIELDS:
             raise InvalidInputError(f"a model may have at most {MAX_FIELDS} targets and attributes")
         for name in targets.keys() & attributes.keys():
-            raise InvalidInputError(
-                f"{name!r} is both a target and an attribute; filters can use a target as it is"
-            )
+            raise InvalidInputError(f"{name!r} is both a target and an attribute; filters can use a target as it is")
         fields = []
         for name, column in targets.items():
             task = recipe.task or infer_task(name, conform(column, kind_of(column), f"the target {name!r}"))

@@ -144,18 +144,14 @@ class Draft:
         new = [as_part(records, self.definition) for records in written]
         for part in new:
             tails = [
-                s
-                for s in segments
-                if len(s.rows) <= SMALL_SEGMENT and s.rows.values.dtype == part.rows.values.dtype
+                s for s in segments if len(s.rows) <= SMALL_SEGMENT and s.rows.values.dtype == part.rows.values.dtype
             ]
             absorbed = tails[-1:] if len(part.rows) <= _SHARED_WRITE_ROWS else []
             segments = [s for s in segments if s not in absorbed]
             segments.append(builder.build([*(s.part() for s in absorbed), part], space))
         old_tags = [segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)]
         classes = count_classes(self.definition, base.classes, [part.rows.tags for part in new], old_tags)
-        return Snapshot(
-            self.definition, self.version, by_size(segments), classes, self.next_sequence, self.next_id
-        )
+        return Snapshot(self.definition, self.version, by_size(segments), classes, self.next_sequence, self.next_id)
 
 
 def by_size(segments: list[Segment]) -> tuple[Segment, ...]:
@@ -177,9 +173,7 @@ def count_classes(
         return np.concatenate([np.empty(0, np.int64), *(tags[:, column] for tags in matrices)])
 
     return {
-        target.name: before.get(target.name, Classes()).changed(
-            joined(added, i), joined(removed, i), target.decode
-        )
+        target.name: before.get(target.name, Classes()).changed(joined(added, i), joined(removed, i), target.decode)
         for i, target in enumerate(definition.targets)
         if target.task == "classify"
     }

@@ -70,9 +70,7 @@ class Model:
         parts = [as_part(records, definition) for records in stored.rows]
         segments = by_size([builder.build([part], definition.space) for part in parts])
         classes = count_classes(definition, {}, [part.rows.tags for part in parts], [])
-        model = cls(
-            Snapshot(definition, version, segments, classes, note["next_sequence"], note["next_id"]), builder
-        )
+        model = cls(Snapshot(definition, version, segments, classes, note["next_sequence"], note["next_id"]), builder)
         for version, note in stored.notes.items():
             receipts = {request_id: Receipt(*receipt) for request_id, receipt in note["receipts"].items()}
             model.receipts.remember(receipts, note["time"], version)
@@ -83,9 +81,7 @@ class Model:
             return Receipt(self.snapshot.version)
         definition, ids = self.snapshot.definition, upload.table("ids").get("ids")
         columns = definition.columns(upload.table("targets"), upload.table("attributes"))
-        change = Upsert(
-            upload.values(), columns, None if ids is None else checked_ids(ids, definition.id_kind)
-        )
+        change = Upsert(upload.values(), columns, None if ids is None else checked_ids(ids, definition.id_kind))
         upload.charge.release()  # The new segment is charged for these rows.
         return self.write(change, request_id)
 
@@ -191,9 +187,7 @@ class Model:
                 if new is not old:  # Some of its rows have been deleted or replaced meanwhile.
                     lost = old.mask() & ~new.mask() if new else old.mask()
                     merged = merged.without(np.searchsorted(merged.rows.sequence, old.rows.sequence[lost]))
-            self.snapshot = replace(
-                now, segments=by_size([s for s in (*current.values(), merged) if s.n_live])
-            )
+            self.snapshot = replace(now, segments=by_size([s for s in (*current.values(), merged) if s.n_live]))
         return True
 
 

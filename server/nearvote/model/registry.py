@@ -114,9 +114,7 @@ class Registry:
             raise ModelExistsError(f"there is a model named {name!r} already; ask to replace it, or drop it")
         return True
 
-    def fit(
-        self, name: str, upload: Upload, recipe: Recipe, request_id: str = "", replace: bool = False
-    ) -> Model:
+    def fit(self, name: str, upload: Upload, recipe: Recipe, request_id: str = "", replace: bool = False) -> Model:
         log = KeptLog(self._store) if self._store else None
         try:
             model = Model.fit(upload, recipe, self._builder, log.save if log else lambda _: None)
@@ -139,17 +137,13 @@ class Registry:
             if request_id in self._requests:
                 return
             old = self._entry(name)
-            self._publish(
-                {other: entry for other, entry in self._entries.items() if other != name}, request_id
-            )
+            self._publish({other: entry for other, entry in self._entries.items() if other != name}, request_id)
         _retire(old)
         _log.info("dropped %s", name)
 
     def _publish(self, entries: dict[str, _Entry], request_id: str) -> None:
         now, recent = time.time(), list(self._requests.items())[-_MOST_REQUESTS:]
-        requests = {
-            r: made for r, made in (*recent, (request_id, now)) if r and made > now - REMEMBERED_SECONDS
-        }
+        requests = {r: made for r, made in (*recent, (request_id, now)) if r and made > now - REMEMBERED_SECONDS}
         if self._store:
             self._store.save({name: entry.log.key for name, entry in entries.items() if entry.log}, requests)
         self._entries, self._requests = entries, requests

@@ -50,9 +50,7 @@ class Snapshot:
         parts = []
         for segment in self.segments:
             found, rows = segment.index.search(queries, min(k, len(segment.rows)), segment.live), segment.rows
-            parts.append(
-                Found(found.keys, *(a[found.rows] for a in (rows.sequence, segment.ids.values, rows.tags)))
-            )
+            parts.append(Found(found.keys, *(a[found.rows] for a in (rows.sequence, segment.ids.values, rows.tags))))
             if len(self.segments) == 1:
                 return parts[0]
             if found.keys.shape[1] == k:  # The smaller segments need only beat this.

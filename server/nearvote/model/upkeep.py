@@ -39,12 +39,8 @@ class KeptLog:
         """Do one bounded piece of whatever is due. Returns whether there was any."""
         with self._lock:
             start = time.monotonic()
-            must_purge = (
-                self._may_have_obsolete and not self._has_holes and (hurry or start >= self._next_purge)
-            )
-            if self._log is None or not (
-                must_purge or self._has_holes or self._commits >= _COMMITS_BETWEEN_STEPS
-            ):
+            must_purge = self._may_have_obsolete and not self._has_holes and (hurry or start >= self._next_purge)
+            if self._log is None or not (must_purge or self._has_holes or self._commits >= _COMMITS_BETWEEN_STEPS):
                 return False
             self._store.owner.check()
             self._commits = 0

@@ -86,6 +86,4 @@ def regress(values: Array, weights: Array, aggregate: str) -> Array:
         (running >= half * (1 - _EQUAL)).argmax(axis=1),
         (running > half * (1 + _EQUAL)).argmax(axis=1),
     )
-    return np.where(
-        half[:, 0] > 0, (values[each, order[each, lower]] + values[each, order[each, upper]]) / 2, np.nan
-    )
+    return np.where(half[:, 0] > 0, (values[each, order[each, lower]] + values[each, order[each, upper]]) / 2, np.nan)

@@ -31,9 +31,7 @@ def set_fields(message: Any) -> dict[str, Any]:
 
 
 def read_recipe(header: pb.FitHeader) -> Recipe:
-    given = {
-        name: value for name, value in set_fields(header).items() if name in ("task", "metric", "p", "scale")
-    }
+    given = {name: value for name, value in set_fields(header).items() if name in ("task", "metric", "p", "scale")}
     return Recipe(Settings(**set_fields(header.settings)), **given)
 
 
@@ -50,9 +48,7 @@ def read_question(query: pb.Query, schema: Schema, with_predictions: bool) -> tu
         raise InvalidInputError("the query has no rows")
     table, faults = _read_plain_rows(query, schema) if query.rows else (read_table(query.table), {})
     conditions: Conditions = {
-        condition.column: {
-            name: read_array(a) for name, a in set_fields(condition).items() if name != "column"
-        }
+        condition.column: {name: read_array(a) for name, a in set_fields(condition).items() if name != "column"}
         for condition in query.where
     }
     if len(conditions) < len(query.where):

@@ -94,9 +94,7 @@ class Servicer:
         for message in messages:
             append_answer(whole, message)
             if whole.ByteSize() > _MAX_UNARY_ANSWER_BYTES:
-                raise AnswerTooLargeError(
-                    "the answer would pass 4 MiB; send fewer rows, or use the streaming call"
-                )
+                raise AnswerTooLargeError("the answer would pass 4 MiB; send fewer rows, or use the streaming call")
         return whole
 
     def Distances(self, requests: Iterator[pb.DistancesRequest]) -> Iterator[pb.DistanceBlock]:
@@ -109,16 +107,11 @@ class Servicer:
                 raise InvalidInputError("the ids must come before the first table")
             ids.add(request)
             if request.HasField("table"):
-                places = places or distance_columns(
-                    snapshot, model.as_ids(ids.joined()) if ids.chunks else None
-                )
+                places = places or distance_columns(snapshot, model.as_ids(ids.joined()) if ids.chunks else None)
                 n_rows = yield from _distance_messages(snapshot, request, places, n_rows)
 
     def ListModels(self, _: pb.ListModelsRequest) -> Iterator[pb.ModelInfo]:
-        return (
-            model_info(name, model, self._registry.backend.name)
-            for name, model in self._registry.all().items()
-        )
+        return (model_info(name, model, self._registry.backend.name) for name, model in self._registry.all().items())
 
     def DescribeModel(self, request: pb.DescribeModelRequest) -> pb.ModelInfo:
         model = self._registry.get(request.model)

@@ -22,14 +22,10 @@ _PLAIN_ROW_BYTES = 256
 
 def write_errors(message: Any, errors: dict[int, RowError], offset: int) -> None:
     for row, error in errors.items():
-        message.errors.add(
-            row=offset + row, message=error.reason, no_neighbors=isinstance(error, NoNeighborsError)
-        )
+        message.errors.add(row=offset + row, message=error.reason, no_neighbors=isinstance(error, NoNeighborsError))
 
 
-def answer_messages(
-    answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool
-) -> Iterator[pb.Answer]:
+def answer_messages(answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool) -> Iterator[pb.Answer]:
     tables = {
         "predictions": answers.predictions,
         "tied": answers.tied,
@@ -38,16 +34,12 @@ def answer_messages(
     arrays = [array for table in (*tables.values(), answers.neighbors) for array in table.values()]
     extra_bytes = _ERROR_BYTES * bool(answers.errors) + _PLAIN_ROW_BYTES * is_plain
     for rows in cut(answers.n_rows, arrays, extra_bytes):
-        message = pb.Answer(
-            version=snapshot.version, first_row=first_row + rows.start, rows=rows.stop - rows.start
-        )
+        message = pb.Answer(version=snapshot.version, first_row=first_row + rows.start, rows=rows.stop - rows.start)
         if answers.errors:
             own = {row: answers.errors[row] for row in range(rows.start, rows.stop) if row in answers.errors}
             write_errors(message, own, first_row)
         if is_plain:
-            message.plain.extend(
-                _plain_answer(answers, snapshot, row) for row in range(rows.start, rows.stop)
-            )
+            message.plain.extend(_plain_answer(answers, snapshot, row) for row in range(rows.start, rows.stop))
         else:
             for name, table in tables.items():
                 write_table(getattr(message, name), take_rows(table, rows))
@@ -67,9 +59,7 @@ def _plain_answer(answers: Answers, snapshot: Snapshot, row: int) -> pb.PlainAns
         prediction = plain.predictions.add(target=name, value=_cell(column[row]), tied=is_tied)
         if name in answers.probabilities:
             shares = answers.probabilities[name][row]
-            for label, share in zip(
-                snapshot.classes[name].labels[shares > 0], shares[shares > 0], strict=True
-            ):
+            for label, share in zip(snapshot.classes[name].labels[shares > 0], shares[shares > 0], strict=True):
                 prediction.probabilities.add(label=_cell(label), probability=share)
     for distance, neighbor in zip(*(array[row] for array in answers.neighbors.values()), strict=True):
         if distance < np.inf:
@@ -84,9 +74,7 @@ def _cell(value: Any) -> data.Cell:
     return data.Cell(**{kind: value.item()})
 
 
-def model_info(
-    name: str, model: Model | NearvoteError, backend: str, with_classes: bool = False
-) -> pb.ModelInfo:
+def model_info(name: str, model: Model | NearvoteError, backend: str, with_classes: bool = False) -> pb.ModelInfo:
     if isinstance(model, NearvoteError):
         return pb.ModelInfo(name=name, error=str(model))
     snapshot = model.snapshot
@@ -95,9 +83,7 @@ def model_info(
         name=name,
         version=snapshot.version,
         rows=snapshot.n_rows,
-        features=[
-            pb.ModelInfo.Feature(name=n, width=width) for n, width in definition.schema.features.items()
-        ],
+        features=[pb.ModelInfo.Feature(name=n, width=width) for n, width in definition.schema.features.items()],
         id_type=DATA_TYPES[KINDS[definition.id_kind]],
         settings=pb.Settings(**asdict(recipe.settings)),
         metric=recipe.metric,
@@ -119,9 +105,7 @@ def model_info(
 
 def append_answer(whole: pb.Answer, following: pb.Answer) -> None:
     """Extend an answer with the one for the next rows."""
-    pairs = (
-        [(whole.distances, following.distances), (whole.ids, following.ids)] if whole.HasField("ids") else []
-    )
+    pairs = [(whole.distances, following.distances), (whole.ids, following.ids)] if whole.HasField("ids") else []
     for name in ("predictions", "tied", "probabilities"):
         columns = zip(getattr(whole, name).columns, getattr(following, name).columns, strict=True)
         pairs += [(first.values, second.values) for first, second in columns]

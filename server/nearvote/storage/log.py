@@ -90,9 +90,7 @@ class ModelLog:
             members = members[np.argsort(sequence[members])]
             places[members] = np.arange(len(members))
             ids, *columns = (column.take(members).to_numpy() for column in table.columns[1:])
-            parts[width] = Records(
-                sequence[members], ids, np.empty((len(members), n_values), f"<f{width}"), columns
-            )
+            parts[width] = Records(sequence[members], ids, np.empty((len(members), n_values), f"<f{width}"), columns)
         del table
 
         start = 0
@@ -112,9 +110,7 @@ class ModelLog:
         with writing():
             dataset = self._own_handle()
             entries, sequence, widths, is_current = _survey(dataset)
-            is_needed = is_current & (
-                (widths > 0) | (sequence == _DEFINITION) | (sequence <= -1 - oldest_note)
-            )
+            is_needed = is_current & ((widths > 0) | (sequence == _DEFINITION) | (sequence <= -1 - oldest_note))
             if not is_needed.all():
                 obsolete = pa.table({"entry": entries[~is_needed]})
                 dataset.merge_insert("entry").when_matched_delete().execute(obsolete)
@@ -156,7 +152,7 @@ def _write(target: Any, schema: Any, batches: Iterator[Any], file_rows: int, mod
 
 
 def _survey(dataset: Any) -> tuple[Array, Array, Array, Array]:
-    """For each entry in scan order: its number, sequence number and width, and whether it is the last of its sequence."""
+    """For each entry in scan order: its number, sequence number and width, and whether it is current."""
     table = dataset.to_table(["entry", "sequence", "width"])
     entries, sequence, widths = (column.to_numpy() for column in table.columns)
     order = np.lexsort((entries, sequence))
@@ -183,10 +179,7 @@ def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
             "width": np.full(count, width),
         }
         first_entry += count
-        arrays = [
-            pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type)
-            for f in schema
-        ]
+        arrays = [pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type) for f in schema]
         return pa.record_batch(arrays, schema=schema)
 
     for records in commit.written:
@@ -203,9 +196,7 @@ def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
             yield batch(part.sequence, part.values.itemsize, id=part.ids, values=cells, **columns)
     if len(commit.deleted):
         yield batch(commit.deleted, 0)
-    texts = {-1 - commit.version: commit.note} | (
-        {_DEFINITION: commit.definition} if commit.definition else {}
-    )
+    texts = {-1 - commit.version: commit.note} | ({_DEFINITION: commit.definition} if commit.definition else {})
     yield batch(np.array(list(texts)), 0, json=[json.dumps(text) for text in texts.values()])
 
 

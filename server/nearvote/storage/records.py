@@ -24,9 +24,7 @@ class Records:
         return len(self.sequence)
 
     def __getitem__(self, rows: slice | Array) -> "Records":
-        return Records(
-            self.sequence[rows], self.ids[rows], self.values[rows], [c[rows] for c in self.columns]
-        )
+        return Records(self.sequence[rows], self.ids[rows], self.values[rows], [c[rows] for c in self.columns])
 
 
 def join(parts: list[Records]) -> Records:

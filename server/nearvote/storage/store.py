@@ -39,9 +39,7 @@ class Store:
             if self._folder is not None:
                 self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self._files = LanceFileSession(self._root, OPTIONS)
-            self.owner = (
-                Lease(self._files, self._root) if self._folder is None else DirectoryLock(self._folder)
-            )
+            self.owner = Lease(self._files, self._root) if self._folder is None else DirectoryLock(self._folder)
         except (OSError, ValueError) as error:
             raise UnavailableError(f"cannot use {self._root} for data: {error}") from error
         self.models: dict[str, str] = {}
@@ -60,9 +58,7 @@ class Store:
         if any(path.endswith(".manifest") for path in self._files.list(_CATALOGUE)):
             self.models, self.requests = self._read_catalogue()
         elif keys:
-            raise DamagedModelError(
-                f"{self._root} has models but no {_CATALOGUE}; restore that from a backup"
-            )
+            raise DamagedModelError(f"{self._root} has models but no {_CATALOGUE}; restore that from a backup")
         else:
             self.save({}, {})
         for key in keys:
@@ -70,9 +66,7 @@ class Store:
 
     def _read_catalogue(self) -> tuple[dict[str, str], dict[str, float]]:
         try:
-            (row,) = (
-                lance.dataset(f"{self._root}/{_CATALOGUE}", storage_options=OPTIONS).to_table().to_pylist()
-            )
+            (row,) = lance.dataset(f"{self._root}/{_CATALOGUE}", storage_options=OPTIONS).to_table().to_pylist()
             if row["format"] <= FORMAT_VERSION:
                 return json.loads(row["models"]), json.loads(row["requests"])
         except Exception as error:

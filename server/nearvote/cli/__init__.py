@@ -1,0 +1,32 @@
+"""The `nearvote` command. Heavy libraries are imported by the command that needs them."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from . import demo, models, serve
+
+app = typer.Typer(
+    help="Exact k-nearest-neighbour classification and regression.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, serve.serve, *models.COMMANDS):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("LANCE_LOG", "error")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        app()
+    except Exception as error:
+        from nearvote_client import NearvoteError
+        from nearvote_kernels import BackendUnavailableError, DeviceFaultError
+
+        if not isinstance(error, NearvoteError | BackendUnavailableError | DeviceFaultError):
+            raise
+        sys.exit(f"error: {error}")
