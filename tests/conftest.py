@@ -1,9 +1,14 @@
+import contextlib
 import functools
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nearvote.model.registry import Registry
+from nearvote.service.server import Server
+from nearvote_client import Client
 from nearvote_kernels import open_backend
 from tests import emulator
 
@@ -57,3 +62,38 @@ def emulated(cuda):
     from tests.emulator import fake_cupy
 
     return fake_cupy
+
+
+@pytest.fixture
+def client():
+    """A client of a new in-memory server on Faiss."""
+    with serving() as connected:
+        yield connected
+
+
+@pytest.fixture
+def any_client(backend):
+    """The same, on each backend."""
+    with serving(backend.name) as connected:
+        yield connected
+
+
+@contextlib.contextmanager
+def serving(backend="faiss", data_dir=None, memory_bytes=None):
+    """A real server on loopback. The client's `server` is that server."""
+    store = None
+    if data_dir is not None:
+        from nearvote.storage.store import Store
+
+        store = Store(str(data_dir))
+    registry = Registry(backend_named(backend) if isinstance(backend, str) else backend, store, memory_bytes)
+    with Server(registry) as server, Client(server.address, timeout=300) as connected:
+        connected.server = server
+        yield connected
+
+
+def eventually(condition, what):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, f"never happened: {what}"
+        time.sleep(0.02)

@@ -1,0 +1,38 @@
+"""Servers in processes of their own."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+NEARVOTE = [sys.executable, "-m", "nearvote"]
+
+
+def environment(**extra):
+    paths = [str(ROOT / part) for part in ("", "client", "kernels", "server")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join([*paths, os.environ.get("PYTHONPATH", "")])} | extra
+
+
+@contextlib.contextmanager
+def server_process(*options, command=NEARVOTE, **variables):
+    """Yields the process, with its `address`. Unless the test has ended it, it is stopped as an operator would."""
+    arguments = [*command, "serve", "--port", "0", *map(str, options)]
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, env=environment(**variables), start_new_session=True
+    ) as process:
+        try:
+            process.log = ""
+            while not (ready := re.search(r"serving on (\S+)\n", process.log)):
+                line = process.stderr.readline()
+                assert line, f"the server did not start: {process.log}"
+                process.log += line
+            process.address = ready[1]
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGTERM)
+            process.log += process.communicate(timeout=120)[1]
