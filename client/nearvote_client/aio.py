@@ -1,8 +1,9 @@
 """The asyncio client. Its methods are those of `Client` and `Model`, awaited."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing, contextmanager, suppress
 from itertools import chain
 from typing import Any, Self, Unpack
 
@@ -12,6 +13,7 @@ from . import requests
 from .errors import AnswerTooLargeError, translated
 from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
+from .streams import BatchCall, StreamCall
 from .tables import ColumnLike, TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
@@ -20,13 +22,29 @@ from .wire import Array, read_array
 AnyIterable = Iterable[Any] | AsyncIterable[Any]
 
 
-async def _each(items: AnyIterable) -> AsyncIterator[Any]:
-    if isinstance(items, AsyncIterable):
-        async for item in items:
+@contextmanager
+def _readable_from_threads(items: AnyIterable) -> Iterator[Iterable[Any]]:
+    if not isinstance(items, AsyncIterable):
+        yield items
+        return
+    loop, source, end = asyncio.get_running_loop(), aiter(items), object()
+    waiting: list[Future[Any]] = []
+
+    async def following() -> Any:
+        return await anext(source, end)
+
+    def read() -> Iterator[Any]:
+        while True:
+            waiting[:] = [asyncio.run_coroutine_threadsafe(following(), loop)]
+            if (item := waiting[0].result()) is end:
+                return
             yield item
-    else:
-        for item in items:
-            yield item
+
+    try:
+        yield read()
+    finally:
+        for future in waiting:
+            future.cancel()
 
 
 class AsyncClient:
@@ -34,6 +52,10 @@ class AsyncClient:
         """Create it inside the event loop that will use it."""
         self._channel = grpc.aio.insecure_channel(address, requests.CHANNEL_OPTIONS)
         self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
+        # In grpc.aio, a write that races with the server's error replaces that error with "Internal error
+        # from Core". So streams of requests use the blocking API, each on a thread, off the event loop.
+        self._blocking_channel = grpc.insecure_channel(address, requests.CHANNEL_OPTIONS)
+        self._blocking_stub: Any = NearVoteStub(self._blocking_channel)  # type: ignore[no-untyped-call]
         self._timeout = timeout
 
     async def __aenter__(self) -> Self:
@@ -44,6 +66,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._channel.close(None)
+        await asyncio.to_thread(self._blocking_channel.close)
 
     async def fit(
         self,
@@ -82,50 +105,32 @@ class AsyncClient:
     async def info(self, *, timeout: float | None = None) -> ServerInfo:
         return ServerInfo.read(await self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
 
+    def _deadline(self, timeout: float | None) -> float | None:
+        return self._timeout if timeout is None else timeout
+
     def _start(self, method: str, request: Any, timeout: float | None) -> Any:
-        return getattr(self._stub, method)(request, timeout=self._timeout if timeout is None else timeout)
+        return getattr(self._stub, method)(request, timeout=self._deadline(timeout))
 
     async def _call(self, method: str, request: Any, timeout: float | None) -> Any:
         with translated():
             return await self._start(method, request, timeout)
 
-    async def _upload(self, method: str, messages: AnyIterable, timeout: float | None) -> Any:
-        call = self._start(method, None, timeout)
+    async def _stream(
+        self, method: str, messages: Any, timeout: float | None, kind: Any = StreamCall
+    ) -> AsyncGenerator[Any]:
+        call = kind(getattr(self._blocking_stub, method), messages, self._deadline(timeout))
+        replies, reader = call.replies(), ThreadPoolExecutor(1, "nearvote-stream")
         try:
-            with translated():
-                await _write_all(call, messages)
-                return await call
+            while (reply := await asyncio.wrap_future(reader.submit(next, replies, None))) is not None:
+                yield reply
         finally:
             call.cancel()
+            reader.submit(replies.close)
+            reader.shutdown(wait=False)
 
-    async def _exchange(self, method: str, messages: AnyIterable, timeout: float | None) -> AsyncGenerator[Any]:
-        call = self._start(method, None, timeout)
-        writer = asyncio.create_task(_write_all(call, messages))
-        try:
-            with translated():
-                async for reply in call:
-                    yield reply
-        except asyncio.CancelledError:
-            if writer.done() and not writer.cancelled():
-                writer.result()  # If it failed, that is what cancelled the call.
-            raise
-        finally:
-            writer.cancel()
-            call.cancel()
-
-
-async def _write_all(call: Any, messages: AnyIterable) -> None:
-    """If `messages` fails, cancel the call."""
-    try:
-        async for message in _each(messages):
-            if call.done():
-                return
-            with suppress(asyncio.InvalidStateError, grpc.RpcError):  # The call has ended, and will say why.
-                await call.write(message)
-        await call.done_writing()
-    except Exception:
-        call.cancel()
-        raise
+    async def _upload(self, method: str, messages: Iterable[Any], timeout: float | None) -> Any:
+        (reply,) = [reply async for reply in self._stream(method, messages, timeout)]
+        return reply
 
 
 class AsyncModel:
@@ -177,7 +182,7 @@ class AsyncModel:
         if not first.more:
             with suppress(AnswerTooLargeError):
                 return Decisions.gather([await self._client._call(method, first, timeout)])
-        replies = self._client._exchange(f"{method}Stream", chain([first], queries), timeout)
+        replies = self._client._stream(f"{method}Stream", chain([first], queries), timeout)
         return Decisions.gather([answer async for answer in replies])
 
     async def decide_stream(
@@ -189,22 +194,11 @@ class AsyncModel:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> AsyncGenerator[Decisions]:
-        window = asyncio.Semaphore(requests.STREAM_WINDOW - 1)
-
-        async def queries() -> AsyncIterator[pb.Query]:
-            async for batch in _each(batches):
-                for query in self._requests.queries(batch, probabilities, neighbors, **options):
-                    yield query
-                await window.acquire()
-
-        answers = []
-        async with aclosing(self._client._exchange("PredictStream", queries(), timeout)) as replies:
-            async for answer in replies:
-                answers.append(answer)
-                if answer.last:
-                    window.release()
-                    yield Decisions.gather(answers)
-                    answers = []
+        with _readable_from_threads(batches) as readable:
+            queries = (self._requests.queries(batch, probabilities, neighbors, **options) for batch in readable)
+            async with aclosing(self._client._stream("PredictStream", queries, timeout, BatchCall)) as results:
+                async for decisions in results:
+                    yield decisions
 
     async def predict_stream(
         self, batches: AnyIterable, *, timeout: float | None = None, **options: Unpack[QueryOptions]
@@ -217,7 +211,7 @@ class AsyncModel:
         self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None
     ) -> AsyncGenerator[DistanceBlock]:
         messages = self._requests.distances(*self._requests.table(Q), ids)
-        async with aclosing(self._client._exchange("Distances", messages, timeout)) as blocks:
+        async with aclosing(self._client._stream("Distances", messages, timeout)) as blocks:
             async for block in blocks:
                 yield DistanceBlock.read(block)
 

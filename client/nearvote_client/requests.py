@@ -17,8 +17,6 @@ CHANNEL_OPTIONS = (
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
 )
-STREAM_WINDOW = 8
-"""How many batches `predict_stream` takes ahead of the one that it has last yielded."""
 
 
 class Settings(TypedDict, total=False):
@@ -146,7 +144,7 @@ class ModelRequests:
         """The queries' columns, and their number of rows. A flat list is one row, unless there is one feature."""
         table = as_features(queries, self._names)
         if "" in table and table[""].ndim == 1:
-            table = {"": table[""].reshape(-1, len(table[""]) if self._n_features > 1 else 1)}
+            table = {"": table[""].reshape(-1, max(1, len(table[""])) if self._n_features > 1 else 1)}
         return table, count_rows(table.items())
 
     def queries(

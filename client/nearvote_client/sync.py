@@ -1,7 +1,5 @@
 """The blocking client. One `Client` may be shared by any number of threads."""
 
-import queue
-import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -13,6 +11,7 @@ from . import requests
 from .errors import AnswerTooLargeError, translated
 from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
+from .streams import BatchCall, StreamCall
 from .tables import ColumnLike, TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
@@ -80,51 +79,12 @@ class Client:
         with translated():
             return getattr(self._stub, method)(request, timeout=self._deadline(timeout))
 
+    def _stream(self, method: str, messages: Any, timeout: float | None, kind: Any = StreamCall) -> Generator[Any]:
+        yield from kind(getattr(self._stub, method), messages, self._deadline(timeout)).replies()
+
     def _upload(self, method: str, messages: Iterable[Any], timeout: float | None) -> Any:
-        feed = _Feed(messages)
-        call = feed.start(getattr(self._stub, method).future, self._deadline(timeout))
-        try:
-            with translated():
-                return call.result()
-        finally:
-            feed.stop()
-
-    def _exchange(self, method: str, messages: Iterable[Any], timeout: float | None) -> Generator[Any]:
-        feed = _Feed(messages)
-        call = feed.start(getattr(self._stub, method), self._deadline(timeout))
-        try:
-            with translated():
-                yield from call
-        finally:
-            feed.stop()
-
-
-class _Feed:
-    """gRPC reads requests on a thread of its own, and would swallow their errors. This hands them back."""
-
-    def __init__(self, messages: Iterable[Any]) -> None:
-        self._messages = messages
-        self._started: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._error: BaseException | None = None
-
-    def start(self, method: Any, timeout: float | None) -> Any:
-        self._call = method(self._read(), timeout=timeout)
-        self._started.put(self._call)
-        return self._call
-
-    def _read(self) -> Iterator[Any]:
-        try:
-            yield from self._messages
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self._error = error
-            self._started.get().cancel()
-
-    def stop(self) -> None:
-        self._call.cancel()
-        if self._error is not None:
-            raise self._error from None
+        (reply,) = self._stream(method, messages, timeout)
+        return reply
 
 
 class Model:
@@ -179,7 +139,7 @@ class Model:
         if not first.more:
             with suppress(AnswerTooLargeError):
                 return Decisions.gather([self._client._call(method, first, timeout)])
-        return Decisions.gather(list(self._client._exchange(f"{method}Stream", chain([first], queries), timeout)))
+        return Decisions.gather(list(self._client._stream(f"{method}Stream", chain([first], queries), timeout)))
 
     def decide_stream(
         self,
@@ -191,26 +151,8 @@ class Model:
         **options: Unpack[QueryOptions],
     ) -> Generator[Decisions]:
         """One result for each batch, in bounded memory. `batches` is read on another thread."""
-        window, is_open = threading.Semaphore(requests.STREAM_WINDOW - 1), True
-
-        def queries() -> Iterator[pb.Query]:
-            for batch in batches:
-                yield from self._requests.queries(batch, probabilities, neighbors, **options)
-                if not (window.acquire() and is_open):
-                    return
-
-        answers, replies = [], self._client._exchange("PredictStream", queries(), timeout)
-        try:
-            for answer in replies:
-                answers.append(answer)
-                if answer.last:
-                    window.release()
-                    yield Decisions.gather(answers)
-                    answers = []
-        finally:
-            is_open = False
-            window.release()
-            replies.close()
+        queries = (self._requests.queries(batch, probabilities, neighbors, **options) for batch in batches)
+        return self._client._stream("PredictStream", queries, timeout, BatchCall)
 
     def predict_stream(
         self, batches: Iterable[TableLike], *, timeout: float | None = None, **options: Unpack[QueryOptions]
@@ -223,7 +165,7 @@ class Model:
     ) -> Iterator[DistanceBlock]:
         """The distance matrix in blocks of about 1 MiB, for when it would not fit in memory."""
         messages = self._requests.distances(*self._requests.table(Q), ids)
-        return map(DistanceBlock.read, self._client._exchange("Distances", messages, timeout))
+        return map(DistanceBlock.read, self._client._stream("Distances", messages, timeout))
 
     def distances(self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None) -> Array:
         """The distance from each query to each of `ids`, or to every row, oldest first."""

@@ -72,8 +72,10 @@ def as_array(given: ColumnLike, what: str) -> Array:
         array = np.asarray(given)
     except ValueError:
         raise InvalidInputError(f"the rows of {what} differ in length") from None
-    if isinstance(given, list | tuple) and array.dtype.kind == "U":
-        array = np.array(given, object)  # NumPy has turned any numbers among the text into text.
+    if isinstance(given, list | tuple) and (
+        array.dtype.kind == "U" or (array.dtype.kind == "f" and array.ndim == 1 and (abs(array) >= 2**63).any())
+    ):
+        array = np.array(given, object)  # NumPy turns numbers among text into text, and huge integers into floats.
     array = np.atleast_1d(_from_objects(array, what) if array.dtype == object else array)
     if array.ndim > 2:
         raise InvalidInputError(f"{what} has {array.ndim} dimensions; it may have one or two")

@@ -47,11 +47,16 @@ def test_no_value_is_silently_changed(given, message):
 SHAPES = arrays.array_shapes(max_dims=2, min_side=0)
 
 
-@given(arrays.arrays(st.sampled_from(["<f4", "<f8", "<i8", "?", "<M8[us]"]), SHAPES) | arrays.arrays(object, SHAPES, elements=st.text()))
+@given(
+    arrays.arrays(st.sampled_from(["<f4", "<f8", "<i8", "?", "<M8[us]"]), SHAPES)
+    | arrays.arrays(object, SHAPES, elements=st.text())
+)
 def test_arrays_cross_the_wire_unchanged(array):
     wire.write_array(message := data_pb2.Array(), array)
     np.testing.assert_array_equal(wire.read_array(message), array, strict=True)
-    assert [row for part in wire.cut(len(array), [array], 400_000) for row in range(len(array))[part]] == [*range(len(array))]
+    assert [row for part in wire.cut(len(array), [array], 400_000) for row in range(len(array))[part]] == [
+        *range(len(array))
+    ]
 
 
 @given(st.integers(0, 8), st.lists(st.integers(-1, 3) | st.just(2**62), max_size=3), st.binary(max_size=24))

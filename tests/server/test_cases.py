@@ -132,7 +132,9 @@ def test_the_radius_is_inclusive(any_client):
     assert model.predict_proba([[0]], radius=2).tolist() == [[1 / 3, 2 / 3]]
     model = fit(any_client, np.random.default_rng(0).random((8, 3)), list("abcdefgh"), k=8)
     for count, radius in enumerate(model.kneighbors([[0, 0, 0]])[0][0]):
-        within = [np.isfinite(model.kneighbors([0, 0, 0], radius=r)[0]).sum() for r in (np.nextafter(radius, 0), radius)]
+        within = [
+            np.isfinite(model.kneighbors([0, 0, 0], radius=r)[0]).sum() for r in (np.nextafter(radius, 0), radius)
+        ]
         assert within == [count, count + 1]
 
 

@@ -59,7 +59,11 @@ def test_a_bad_row_keeps_its_place(run, tmp_path):
     run("fit m rows.npy --target -1 --task regress --k 1")
     for source, cause in (("queries.npy", "missing"), ("queries.csv", "'n/a', which is not a number")):
         assert "1 failed" in run(f"score m {source} --output out.csv", exit_code=3)
-        assert [(row[0], cause in row[1]) for row in written("out.csv")[1:]] == [("-1", False), ("", True), ("2", False)]
+        assert [(row[0], cause in row[1]) for row in written("out.csv")[1:]] == [
+            ("-1", False),
+            ("", True),
+            ("2", False),
+        ]
 
 
 @pytest.mark.parametrize(
@@ -123,6 +127,10 @@ def test_with_no_gpu_auto_says_why_and_cuda_is_an_error():
 
 
 def test_without_numba_auto_takes_faiss():
-    command = [sys.executable, "-c", "import sys; sys.modules['numba'] = sys.modules['cupy'] = None; import nearvote.__main__"]
+    command = [
+        sys.executable,
+        "-c",
+        "import sys; sys.modules['numba'] = sys.modules['cupy'] = None; import nearvote.__main__",
+    ]
     with server_process("--in-memory", command=command) as server, Client(server.address) as client:
         assert client.info().backend == "faiss"

@@ -34,7 +34,12 @@ def test_agrees_with_scikit_learn(client, metric, weights, n_classes):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize(
     ("scale", "scaler"),
-    [("auto", "StandardScaler"), ("standard", "StandardScaler"), ("minmax", "MinMaxScaler"), ("robust", "RobustScaler")],
+    [
+        ("auto", "StandardScaler"),
+        ("standard", "StandardScaler"),
+        ("minmax", "MinMaxScaler"),
+        ("robust", "RobustScaler"),
+    ],
 )
 def test_scaling_agrees_with_scikit_learn(client, scale, scaler, metric):
     rows, queries = (pd.DataFrame(values, columns=list("abcd")).assign(constant=2.0) for values in (X, Q))
@@ -55,7 +60,12 @@ def test_auto_leaves_vectors_alone_and_robust_falls_back_to_the_deviation(client
 
 @pytest.mark.parametrize(
     ("labels", "task"),
-    [(["a", "b"] * 5, "classify"), ([True, False] * 5, "classify"), ([1, 2**62] * 5, "classify"), ([0.5, 1] * 5, "regress")],
+    [
+        (["a", "b"] * 5, "classify"),
+        ([True, False] * 5, "classify"),
+        ([1, 2**62] * 5, "classify"),
+        ([0.5, 1] * 5, "regress"),
+    ],
 )
 def test_the_task_is_inferred_and_labels_keep_their_type(client, labels, task):
     model = client.fit("m", np.arange(10), labels, k=1)
@@ -80,7 +90,12 @@ def test_gaussian_weights_default_to_the_kth_distance(client):
     assert model.predict([0], k=1, weights="uniform") == 0.5
 
 
-@given(st.integers(0, 2**32), st.integers(1, 30), st.sampled_from([2, 1000]), st.sampled_from(["first", "nearest", "summed"]))
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 30),
+    st.sampled_from([2, 1000]),
+    st.sampled_from(["first", "nearest", "summed"]),
+)
 def test_votes_agree_with_a_plain_loop(seed, k, n_classes, ties):
     generator = np.random.default_rng(seed)
     classes = generator.choice(generator.integers(n_classes, size=4), (6, k))
@@ -89,7 +104,11 @@ def test_votes_agree_with_a_plain_loop(seed, k, n_classes, ties):
     vote = classify(classes, n_classes, weights, distances, ties)
     for row, own in enumerate(classes.tolist()):
         leaders = [c for c in sorted(set(own)) if own.count(c) == max(map(own.count, own))]
-        rules = {"first": int, "nearest": own.index, "summed": lambda c, row=row: distances[row][classes[row] == c].sum()}
+        rules = {
+            "first": int,
+            "nearest": own.index,
+            "summed": lambda c, row=row: distances[row][classes[row] == c].sum(),
+        }
         assert (vote.winners[row], vote.tied[row]) == (min(leaders, key=rules[ties]), len(leaders) > 1)
         assert vote.probabilities(n_classes)[row, own[0]] == own.count(own[0]) / k
     assert np.array_equal(regress(classes * 1.0, weights, "median"), np.median(classes, axis=1))
@@ -117,4 +136,6 @@ ATTRIBUTES = {"tenant": np.array(list("xyz") * 200), "count": np.arange(600) % 7
 def test_filters_give_the_nearest_matching_rows(client, where, allowed):
     keys = np.where(allowed, np.square(Q[:, None] - X).sum(axis=2), np.inf)
     expected = np.where(np.isfinite(np.sort(keys)[:, :20]), np.argsort(keys)[:, :20], -1)
-    assert np.array_equal(client.fit("m", X, X[:, 1] > 0, attributes=ATTRIBUTES).kneighbors(Q, 20, where=where)[1], expected)
+    assert np.array_equal(
+        client.fit("m", X, X[:, 1] > 0, attributes=ATTRIBUTES).kneighbors(Q, 20, where=where)[1], expected
+    )

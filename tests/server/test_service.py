@@ -29,6 +29,7 @@ from nearvote_client import (
     ResourceError,
     UnavailableError,
     requests,
+    streams,
 )
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.v1.service_pb2_grpc import NearVoteStub
@@ -83,7 +84,11 @@ def test_the_distance_matrix_comes_in_blocks(any_client):
 
 def test_no_queries_give_no_answers(client):
     model = client.fit("m", X, Y)
-    assert (model.predict(X[:0]).shape, model.predict([]).shape, model.kneighbors(X[:0])[1].shape) == ((0,), (0,), (0, 5))
+    assert (model.predict(X[:0]).shape, model.predict([]).shape, model.kneighbors(X[:0])[1].shape) == (
+        (0,),
+        (0,),
+        (0, 5),
+    )
     assert (model.distances(X[:0]).shape, model.distances(X, ids=[]).shape) == ((0, 10), (10, 0))
     assert [len(batch) for batch in model.predict_stream([X, X[:0], X[:1]])] == [10, 0, 1]
 
@@ -104,7 +109,7 @@ def test_a_stream_reads_only_a_window_ahead(client):
     next(stream)
     time.sleep(0.3)
     stream.close()
-    assert next(taken) <= requests.STREAM_WINDOW + 1
+    assert next(taken) <= streams.STREAM_WINDOW + 1
 
 
 def failing_batches(batch):
@@ -205,14 +210,10 @@ def test_the_memory_budget_refuses_only_what_would_not_fit():
         each = model.info().bytes
         assert 2 * values.nbytes < each < 2.05 * values.nbytes, "the rows, and Faiss's centred copy"
 
-        def has_no_room():
-            try:
-                model.upsert(values, values[:, 0])
-            except ResourceError as error:
-                return "budget is 100.0 MB" in str(error) and model.info().bytes + each > 100_000_000
-            return False
-
-        eventually(has_no_room, "the budget was reached")
+        for _ in range(3):
+            model.upsert(values, values[:, 0])
+        with pytest.raises(ResourceError, match=r"budget is 100\.0 MB"):
+            model.upsert(values, values[:, 0])
         assert (model.info().rows, model.predict(values[:1])) == (40_000, values[0, 0])
         model.delete(range(40_000))
         eventually(lambda: client.info().memory_used_bytes == 0, "deleted rows gave their bytes back")

@@ -196,7 +196,9 @@ def test_kill_9_loses_no_acknowledged_write_and_shows_no_half_batch(tmp_path):
             server_process("--data-dir", tmp_path, "--backend", "faiss", command=command) as server,
             Client(server.address, timeout=60) as client,
         ):
-            model = client.model("m") if turn else client.fit("m", -np.arange(900.0), np.zeros(900), k=1, task="regress")
+            model = (
+                client.model("m") if turn else client.fit("m", -np.arange(900.0), np.zeros(900), k=1, task="regress")
+            )
             for writer in possible:
                 found = model.decide(ids_of(writer) * 1.0, radius=0)
                 (state,) = {None if row in found.errors else found.predictions[row] for row in range(50)}

@@ -12,7 +12,7 @@ from ..frame import MARGIN
 from ..layout.copies import count_copies
 from ..layout.points import Points
 from ..layout.shells import LEVELS, TILE_ROWS, Shells, arrange, quantise
-from ..layout.survey import Survey
+from ..layout.survey import ALWAYS_NARROW, Survey
 from ..layout.tree import build_tree
 from ..rows import Array, Rows
 from ..space import Space
@@ -28,7 +28,8 @@ _MOST_PADDING = 128 * TILE_ROWS
 
 def device_bytes(rows: Rows, space: Space) -> tuple[int, int]:
     """(Bytes that must be on the card, bytes of the rows as given, which may stay on the host.)"""
-    code_bytes = ceil_div(space.n_values, _STEP_COLUMNS) * _STEP_COLUMNS if space.metric.is_squared else 0
+    has_codes = space.metric.is_squared and space.n_values > ALWAYS_NARROW
+    code_bytes = ceil_div(space.n_values, _STEP_COLUMNS) * _STEP_COLUMNS * has_codes
     n_positions = len(rows) + min(_MOST_PADDING, len(rows) // 8) + TILE_ROWS
     needed = n_positions * (code_bytes + BYTES_PER_ROW) + rows.codes.nbytes + rows.tags.nbytes
     return needed + 8 * space.n_values * (4 + min(128, 1 + len(rows) // 1024)), rows.values.nbytes

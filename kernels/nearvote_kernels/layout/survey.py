@@ -8,7 +8,7 @@ from ..frame import CLIP, sample_rows, unit_for
 from ..rows import Array
 from .points import Points
 
-_ALWAYS_NARROW = 10
+ALWAYS_NARROW = 10
 NEVER_NARROW = 32
 _NARROW_DIMENSION = 7.5
 _MAX_CELLS = 128
@@ -21,7 +21,7 @@ class Survey:
     def __init__(self, points: Points) -> None:
         self._n_rows, self._n_values = points.values.shape
         self._weights = points.space.weights
-        if self._n_values > _ALWAYS_NARROW:
+        if self._n_values > ALWAYS_NARROW:
             is_small = self._n_rows < 2 * _CELL_ROWS  # It will be one cell, and needs only a centre.
             rows = sample_rows(len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values))
             self._sample = points.to_host(points.take(rows)).astype(np.float64)
@@ -37,8 +37,8 @@ class Survey:
 
     def is_narrow(self) -> bool:
         """Whether boxes will prune well: few columns, or a few more that move together."""
-        if not _ALWAYS_NARROW < self._n_values <= NEVER_NARROW:
-            return bool(self._n_values <= _ALWAYS_NARROW)
+        if not ALWAYS_NARROW < self._n_values <= NEVER_NARROW:
+            return bool(self._n_values <= ALWAYS_NARROW)
         if self._n_rows < 4 * _CELL_ROWS:
             return False
         # The maximum-likelihood estimate of intrinsic dimension, from ratios of neighbour distances.

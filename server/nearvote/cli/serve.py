@@ -41,5 +41,6 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     _log.info("serving on %s", server.address)
-    stopping.wait()
+    while not stopping.wait(0.2):  # A signal that lands on another thread does not wake this one.
+        pass
     server.stop(_DRAIN_SECONDS)

@@ -68,7 +68,7 @@ class CsvFile:
                     skip_rows=self._n_above + 1, column_names=keys, block_size=4 << 20, use_threads=False
                 ),
                 pyarrow.csv.ParseOptions(
-                    self._separator,
+                    delimiter=self._separator,
                     newlines_in_values=True,
                     invalid_row_handler=lambda row: "error" if row.text.strip(_SEPARATORS + " ") else "skip",
                 ),

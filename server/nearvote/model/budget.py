@@ -2,10 +2,14 @@
 
 import os
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from nearvote_client.errors import ResourceError
 
+_Result = TypeVar("_Result")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -20,6 +24,15 @@ class Budget:
     def __init__(self, total_bytes: int) -> None:
         self.total_bytes, self.used_bytes = total_bytes, 0
         self._lock = threading.RLock()  # Re-entrant, since garbage collection gives bytes back.
+        self.merging = threading.Lock()
+        """Held during a merge, which has two copies of its rows for a while."""
+
+    def patiently(self, attempt: Callable[[], _Result]) -> _Result:
+        """If there is no room, try once more with no merge under way. The caller must hold no model's lock."""
+        with suppress(ResourceError):
+            return attempt()
+        with self.merging:
+            return attempt()
 
     def take(self, n_bytes: int) -> None:
         with self._lock:

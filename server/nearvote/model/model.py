@@ -1,5 +1,6 @@
 """One model. Readers take `snapshot` and need no lock; writers queue, and share commits."""
 
+import copy
 import threading
 import time
 from collections import deque
@@ -83,7 +84,7 @@ class Model:
         columns = definition.columns(upload.table("targets"), upload.table("attributes"))
         change = Upsert(upload.values(), columns, None if ids is None else checked_ids(ids, definition.id_kind))
         upload.charge.release()  # The new segment is charged for these rows.
-        return self.write(change, request_id)
+        return self._builder.budget.patiently(lambda: self.write(change, request_id))
 
     def delete(self, ids: Array, request_id: str) -> Receipt:
         return self.write(Delete(checked_ids(ids, self.snapshot.definition.id_kind)), request_id)
@@ -110,10 +111,7 @@ class Model:
                     self._has_leader = False
                     self._turn.notify_all()
         if isinstance(own.outcome, Exception):
-            try:
-                raise own.outcome
-            finally:
-                del own, change  # Otherwise the traceback's cycle would keep the rows alive.
+            raise own.outcome
         return own.outcome
 
     def _commit_waiting(self) -> None:
@@ -131,6 +129,10 @@ class Model:
                         self._commit([write])
                     except Exception as own_error:
                         write.outcome = own_error
+        for write in writes:
+            if isinstance(write.outcome, NearvoteError | MemoryError):
+                # Its traceback would keep the failed draft's memory, and the old snapshot's, until a collection.
+                write.outcome = copy.copy(write.outcome)
         self._waiting.extendleft(write for write in reversed(writes) if write.outcome is None)
 
     def _commit(self, writes: list[_Write]) -> None:
@@ -171,16 +173,20 @@ class Model:
         with self._commit_lock:
             self._is_retired = True
 
-    def merge_segments(self) -> bool:
-        """Rebuild some segments as one, beside the writers. Returns whether there was anything to do."""
+    def merge_segments(self) -> None:
+        """If it is due, rebuild some segments as one, beside the writers."""
+        with self._builder.budget.merging:
+            self._merge()
+
+    def _merge(self) -> None:
         before = self.snapshot
         if not (chosen := _due_for_merging(before.segments)):
-            return False
+            return
         merged = self._builder.build([segment.part() for segment in chosen], before.definition.space)
         with self._commit_lock:
             now = self.snapshot
             if now.definition.space is not before.definition.space:
-                return True
+                return
             current = {segment.index: segment for segment in now.segments}
             for old in chosen:
                 new = current.pop(old.index, None)
@@ -188,7 +194,6 @@ class Model:
                     lost = old.mask() & ~new.mask() if new else old.mask()
                     merged = merged.without(np.searchsorted(merged.rows.sequence, old.rows.sequence[lost]))
             self.snapshot = replace(now, segments=by_size([s for s in (*current.values(), merged) if s.n_live]))
-        return True
 
 
 def _due_for_merging(segments: tuple[Segment, ...]) -> list[Segment]:

@@ -156,7 +156,7 @@ class Registry:
                     if time.monotonic() >= resting_until.get(name, 0) and name in self._entries:
                         job(self._entries[name])
                 except Exception as error:
-                    _log.warning("background work on %s is put off: %s", name, error)
+                    _log.warning("background work on %s is put off: %s", name, str(error))
                     resting_until[name] = time.monotonic() + _RETRY_SECONDS
 
     def close(self) -> None:
@@ -177,8 +177,9 @@ class Registry:
             self._store.close()
 
 
-def _merge(entry: _Entry) -> bool:
-    return isinstance(entry.model, Model) and entry.model.merge_segments()
+def _merge(entry: _Entry) -> None:
+    if isinstance(entry.model, Model):
+        entry.model.merge_segments()
 
 
 def _compact(entry: _Entry, hurry: bool = False) -> bool:

@@ -23,7 +23,7 @@ class Upload:
     def __init__(self, budget: Budget, schema: Schema | None = None) -> None:
         """With no schema, the first chunk sets it."""
         self.schema, self.n_rows = schema, 0
-        self.charge = Charge(budget)
+        self._budget, self.charge = budget, Charge(budget)
         # A bytearray grows by realloc, which moves a large block without copying it.
         self._values, self._dtype = bytearray(), np.dtype(np.float32)
         self._chunks: dict[str, list[Table]] = {"targets": [], "attributes": [], "ids": []}
@@ -38,14 +38,17 @@ class Upload:
         self.schema = self.schema or Schema.of(features)
         values = self.schema.matrix(features)
         if values.itemsize > self._dtype.itemsize:
-            self.charge.add(len(self._values))
+            self._hold(len(self._values))
             self._values = bytearray(np.frombuffer(self._values, self._dtype).astype(values.dtype).data)
             self._dtype = values.dtype
-        self.charge.add(values.size * self._dtype.itemsize + sum(held_bytes(array) for _, array in others))
+        self._hold(values.size * self._dtype.itemsize + sum(held_bytes(array) for _, array in others))
         self._values += np.ascontiguousarray(values, self._dtype).data
         for part, table in tables.items():
             self._chunks[part].append(table)
         self.n_rows += n_rows
+
+    def _hold(self, n_bytes: int) -> None:
+        self._budget.patiently(lambda: self.charge.add(n_bytes))
 
     def values(self) -> Array:
         return np.frombuffer(self._values, self._dtype).reshape(self.n_rows, -1)

@@ -53,7 +53,9 @@ class Store:
             raise
 
     def _recover(self) -> None:
-        found = (re.match(r"models/([0-9a-f]{32})\.lance/", path) for path in self._files.list("models"))
+        # Lance's own listing leaves out the temporary files of an interrupted local write.
+        paths = self._files.list("models") if self._folder is None else map(str, self._folder.glob("models/*"))
+        found = (re.search(r"models/([0-9a-f]{32})\.lance(/[^/]+/[^/]+)?$", path) for path in paths)
         keys = {match[1] for match in found if match}
         if any(path.endswith(".manifest") for path in self._files.list(_CATALOGUE)):
             self.models, self.requests = self._read_catalogue()

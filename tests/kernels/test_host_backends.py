@@ -1,0 +1,46 @@
+"""What is particular to the faiss and cpu backends."""
+
+import faiss
+import numpy as np
+import pytest
+
+from nearvote_kernels import METRIC_NAMES, Queries, Rows, Space, metric_named
+from tests import hard_data, reference
+from tests.conftest import backend_named
+
+
+def build(backend, values, metric="euclidean"):
+    return backend_named(backend).build(Rows(values), Space(metric_named(metric, p=3), np.ones(values.shape[1])))
+
+
+@pytest.mark.parametrize("n_queries", [1999, 2001])
+def test_faiss_is_exact_on_both_sides_of_its_change_of_formula(n_queries):
+    assert faiss.cvar.distance_compute_blas_threshold == 2000 * 64
+    values, queries = hard_data.rows_and_queries(hard_data.far_clusters, 400, 64, n_queries)
+    found = build("faiss", values).search(Queries(queries), 3)
+    reference.assert_same_neighbors(found, reference.nearest(reference.keys(values, queries), 3))
+
+
+@pytest.mark.parametrize("metric", [name for name in METRIC_NAMES if name != "hamming"])
+@pytest.mark.parametrize("make", [hard_data.gaussian, hard_data.outliers])
+def test_faiss_certifies_ordinary_queries_at_the_first_try(make, metric):
+    values, queries = hard_data.rows_and_queries(make, 5000, 20, 50)
+    assert build("faiss", values, metric).search(Queries(queries), 10).verified.max() == 16
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("n_values", [4, 64])
+@pytest.mark.parametrize("make", hard_data.ALL)
+def test_cpu_verifies_few_rows_when_threads_share_a_large_index(make, n_values, metric):
+    values, queries = hard_data.rows_and_queries(make, 60_000, n_values, 30)
+    found = build("cpu", values, metric).search(Queries(queries), 10)
+    expected = reference.nearest(reference.keys(values, queries[:3], metric), 10)
+    assert np.array_equal(found.keys[:3], expected[0])
+    assert np.array_equal(found.rows[:3], expected[1])
+    assert found.verified.mean() < 0.03 * len(values)
+
+
+def test_cpu_hands_other_metrics_to_faiss():
+    chosen = {metric: build("cpu", np.ones((2, 2)), metric).backend_name for metric in METRIC_NAMES}
+    assert [metric for metric, name in chosen.items() if name == "cpu"] == ["euclidean", "cosine", "manhattan"]
+    assert set(chosen.values()) == {"cpu", "faiss"}
