@@ -11,12 +11,12 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(contestants: dict[str, Callable], inputs: Sequence, rounds: int = 5) -> dict[str, float]:
+def race(contestants: dict[str, Callable], inputs: Sequence, rounds: int = 3, settle: float = 0.1) -> dict[str, float]:
     """Median seconds a call. In each round each contestant gets up to a quarter second, or one call."""
     times = {name: [] for name in contestants}
     for turn in range(rounds):
         for name, call in contestants.items():
-            time.sleep(0.15)  # OpenMP and BLAS threads spin for a while after their last job.
+            time.sleep(settle)  # OpenMP and BLAS threads spin for a while after their last job.
             deadline = time.perf_counter() + 0.25
             for item in inputs[turn % len(inputs) :: rounds]:
                 start = time.perf_counter()
@@ -29,10 +29,8 @@ def race(contestants: dict[str, Callable], inputs: Sequence, rounds: int = 5) ->
 
 
 def readable(duration: float) -> str:
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if duration >= size or unit == "µs":
-            return f"{duration / size:.{1 if duration < 100 * size else 0}f} {unit}"
-    raise AssertionError
+    unit, size = ("s", 1) if duration >= 1 else ("ms", 1e-3) if duration >= 1e-3 else ("µs", 1e-6)
+    return f"{duration / size:.{1 if duration < 100 * size else 0}f} {unit}"
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

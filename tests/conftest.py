@@ -6,9 +6,6 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
-from nearvote.model.registry import Registry
-from nearvote.service.server import Server
-from nearvote_client import Client
 from nearvote_kernels import open_backend
 from tests import emulator
 
@@ -81,6 +78,11 @@ def any_client(backend):
 @contextlib.contextmanager
 def serving(backend="faiss", data_dir=None, memory_bytes=None):
     """A real server on loopback. The client's `server` is that server."""
+    # Imported here, so that the kernels' tests run on a GPU machine that lacks the server's packages.
+    from nearvote.model.registry import Registry
+    from nearvote.service.server import Server
+    from nearvote_client import Client
+
     store = None
     if data_dir is not None:
         from nearvote.storage.store import Store

@@ -62,6 +62,9 @@ class Space:
     def faults(self, values: Array) -> dict[int, tuple[int | None, str]]:
         """The rows that have no distance, as {row: (column or None, reason)}."""
         found: dict[int, tuple[int | None, str]] = {}
+        # On one short row, NumPy's calls would take as long as the search.
+        if values.size <= 64 and not self.metric.unit_vectors and sum(map(abs, values.ravel().tolist())) <= self._safe:
+            return found
         for block in blocks(len(values), 16 * CACHED_VALUES // max(1, self.n_values)):
             part = values[block]
             if not (-self._safe <= float(part.min(initial=0)) and float(part.max(initial=0)) <= self._safe):

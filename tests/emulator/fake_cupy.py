@@ -164,6 +164,8 @@ class PinnedMemoryPointer(bytearray):
 
 cuda = SimpleNamespace(
     Stream=Stream,
+    Event=lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: None),
+    get_elapsed_time=lambda start, end: float("nan"),  # Nothing here can be timed.
     get_current_stream=_current_stream,
     PinnedMemory=lambda size, flags: SimpleNamespace(size=size),
     PinnedMemoryPointer=PinnedMemoryPointer,

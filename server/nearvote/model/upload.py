@@ -70,11 +70,7 @@ def join_chunks(chunks: list[Array], what: str) -> Array:
 
 def checked_ids(ids: Array, kind: str) -> Array:
     ids = conform(ids, kind, "the id")
-    if kind == "text":
-        is_repeated = len(set(ids.tolist())) < len(ids)
-    else:
-        is_repeated = bool((np.diff(np.sort(ids)) == 0).any())
-    if is_repeated:
+    if len(set(ids.tolist())) < len(ids) if kind == "text" else (np.diff(np.sort(ids)) == 0).any():
         distinct, counts = np.unique(ids, return_counts=True)
         raise InvalidInputError(f"the id {distinct[counts > 1][:1].tolist()[0]!r} is given more than once")
     return ids

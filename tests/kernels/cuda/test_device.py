@@ -119,3 +119,14 @@ def test_the_launcher_checks_what_cupy_does_not(cuda):
     ]:
         with pytest.raises(error):
             kernel(grid, *arguments)
+
+
+def test_rows_past_two_billion_elements_are_addressed(cuda, emulated):
+    """Untouched zeros take no memory, so the kernels can be shown a matrix that the emulator could not build."""
+    from nearvote_kernels.cuda.launcher import Struct
+
+    values = np.zeros((2**24 + 2, 128), np.float32)
+    values[-1] = 3
+    index = cuda.build(Rows(values[:1]), Space(metric_named("euclidean"), np.ones(128)))
+    index.resident.table = Struct("Table", **index.resident.table.values | {"values": emulated._wrap(values[:])})
+    assert index._key_matrix(Queries(np.ones((1, 128))), np.array([2**24, 2**24 + 1])).tolist() == [[128, 512]]
