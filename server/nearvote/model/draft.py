@@ -52,7 +52,7 @@ Change = Upsert | Delete | Configure
 class Draft:
     def __init__(self, base: Snapshot) -> None:
         self.base, self.definition, self.version = base, base.definition, base.version + 1
-        self.next_sequence, self.next_id = base.next_sequence, base.next_id
+        self.n_rows, self.next_sequence, self.next_id = base.n_rows, base.next_sequence, base.next_id
         self._written: list[Records] = []
         self._deleted = [np.empty(0, np.int64)]
         self._removed = [Places(np.empty(0, np.int64), np.empty(0, np.int64))]
@@ -73,6 +73,7 @@ class Draft:
             receipt = self._upsert(change, ids) if isinstance(change, Upsert) else self._delete(ids)
         self._touched = None if touched is None or self._touched is None else touched | self._touched
         self._is_empty = False
+        self.n_rows += receipt.inserted - receipt.deleted
         return receipt
 
     def _ids_of(self, change: Upsert | Delete) -> Array:

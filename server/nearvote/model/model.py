@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -157,12 +158,19 @@ class Model:
         if not taken:
             return
         written, now = draft.written(), time.time()
-        snapshot = draft.finish(written, self._builder)
-        counters = {"rows": snapshot.n_rows, "next_sequence": draft.next_sequence, "next_id": draft.next_id}
-        is_redefined = draft.version == 1 or draft.definition is not draft.base.definition
-        definition = draft.definition.to_json() if is_redefined else None
+        counters = {"rows": draft.n_rows, "next_sequence": draft.next_sequence, "next_id": draft.next_id}
+        is_fit = draft.version == 1
+        definition = draft.definition.to_json() if is_fit or draft.definition is not draft.base.definition else None
         note = counters | {"time": now, "receipts": receipts}
-        self.save(Commit(draft.version, note, definition, written, draft.deleted()))
+        commit = Commit(draft.version, note, definition, written, draft.deleted())
+        if is_fit:  # Its log counts only once the catalogue names it, so that need not wait for the index.
+            with ThreadPoolExecutor(1, "nearvote-save") as saver:
+                saved = saver.submit(self.save, commit)
+                snapshot = draft.finish(written, self._builder)
+            saved.result()
+        else:
+            snapshot = draft.finish(written, self._builder)
+            self.save(commit)
         self.snapshot = snapshot
         self.receipts.remember(receipts, now, draft.version)
         for write, receipt in taken:

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 _COMMITS_BETWEEN_STEPS = 128
 """Each commit lists every file, so small files must not pile up."""
 _SECONDS_BETWEEN_PURGES = 5.0
-_IDLE_RATIO = 10
-"""After a purge, rest this many times as long as it took."""
+_IDLE_RATIO = 4
+"""After each step of a purge, rest this many times as long as it took."""
 
 
 class KeptLog:
@@ -24,7 +24,8 @@ class KeptLog:
         self._store, self.key, self._log = store, key, log
         self._lock = threading.Lock()
         self._commits, self._next_purge = 0, 0.0
-        self._may_have_obsolete, self._has_holes = log is not None, False
+        self._version, self._marked_version = 0, -1 if log else 0
+        self._has_holes = False
 
     def save(self, commit: Commit) -> None:
         self._store.owner.check()
@@ -33,31 +34,31 @@ class KeptLog:
             return
         self._log.append(commit)
         self._commits += 1
-        self._may_have_obsolete = True
+        self._version = commit.version
 
     def step(self, oldest_note: int, hurry: bool = False) -> bool:
         """Do one bounded piece of whatever is due. Returns whether there was any."""
         with self._lock:
             start = time.monotonic()
-            must_purge = self._may_have_obsolete and not self._has_holes and (hurry or start >= self._next_purge)
-            if self._log is None or not (must_purge or self._has_holes or self._commits >= _COMMITS_BETWEEN_STEPS):
+            may_purge = (self._has_holes or self._may_have_obsolete) and (hurry or start >= self._next_purge)
+            if self._log is None or not (may_purge or self._commits >= _COMMITS_BETWEEN_STEPS):
                 return False
             self._store.owner.check()
-            self._commits = 0
-            if must_purge:
-                self._may_have_obsolete = False
-                try:
-                    self._log.mark_obsolete(oldest_note)
-                except BaseException:
-                    self._may_have_obsolete = True
-                    raise
-                self._has_holes = True
-            was_purging, self._has_holes = self._has_holes, self._log.compact()
-            if was_purging:
-                now = time.monotonic()
-                owed = max(self._next_purge, now) + _IDLE_RATIO * (now - start)
-                self._next_purge = max(owed, now + _SECONDS_BETWEEN_PURGES)
+            commits = self._commits
+            if may_purge and not self._has_holes:
+                version = self._version
+                self._log.mark_obsolete(oldest_note)
+                self._marked_version, self._has_holes = version, True
+            self._has_holes = self._log.compact(rewrite_holes=may_purge)
+            self._commits -= commits
+            if may_purge:
+                rest = _IDLE_RATIO * (time.monotonic() - start)
+                self._next_purge = time.monotonic() + max(rest, 0 if self._has_holes else _SECONDS_BETWEEN_PURGES)
             return True
+
+    @property
+    def _may_have_obsolete(self) -> bool:
+        return self._marked_version != self._version
 
     def discard(self) -> None:
         with self._lock:

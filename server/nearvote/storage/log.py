@@ -115,25 +115,27 @@ class ModelLog:
                 obsolete = pa.table({"entry": entries[~is_needed]})
                 dataset.merge_insert("entry").when_matched_delete().execute(obsolete)
 
-    def compact(self) -> bool:
-        """One bounded step, beside the writers: merge small files, and rewrite a few with hidden entries.
+    def compact(self, rewrite_holes: bool) -> bool:
+        """One bounded step, beside the writers: rewrite the small files, and perhaps a few large ones with holes.
 
-        Returns whether there are more of those.
+        Returns whether any of those are left.
         """
         with writing():
             dataset = self._own_handle()
-            holed = [part.fragment_id for part in dataset.get_fragments() if part.metadata.deletion_file]
+            files = [part.metadata for part in dataset.get_fragments()]
+            holed = [file.id for file in files if file.deletion_file and file.physical_rows > self._file_rows // 8]
+            left = holed[_FILES_PER_STEP:] if rewrite_holes else holed
             dataset.optimize.compact_files(
                 target_rows_per_fragment=self._file_rows // 2,
                 materialize_deletions_threshold=0.0,
-                excluded_fragment_ids=holed[_FILES_PER_STEP:-_FILES_PER_STEP],
+                excluded_fragment_ids=left,
                 num_threads=1,
                 batch_size=self._file_rows // 8,
             )
             with self._lock:  # An append's new files would look like leftovers.
                 self._dataset.checkout_latest()
                 self._dataset.cleanup_old_versions(timedelta(0), delete_unverified=True)
-        return len(holed) > 2 * _FILES_PER_STEP
+        return bool(left)
 
     def _own_handle(self) -> Any:
         with self._lock:
