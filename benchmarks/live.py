@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -79,11 +80,11 @@ def while_serving(model: Model, n_rows: int, queries: np.ndarray) -> list[list[s
 
 def main(millions: int) -> None:
     n_rows = millions * 1_000_000
-    rows, queries = gaussian(n_rows, 128, 1000)
     with tempfile.TemporaryDirectory() as folder:
         options = "--data-dir", folder, "--backend", "cpu"
         with server_process(*options) as server, Client(server.address) as client:
-            rate = n_rows / seconds(lambda: client.fit("m", rows, np.arange(n_rows) % 10, k=10))
+            rows, queries = gaussian(n_rows, 128, 1000)
+            rate = n_rows / seconds(partial(client.fit, "m", rows, np.arange(n_rows) % 10, k=10))
             del rows
             lines = [["Durable upload, rows a second", f"{rate:,.0f}", "300,000", verdict(rate >= 300_000)]]
             time.sleep(1)

@@ -19,11 +19,6 @@ class Backend(ABC):
     description: str
     """What it runs on, for logs."""
 
-    @property
-    def fault(self) -> str | None:
-        """Why the device has failed, if it has. The backend then answers nothing more."""
-        return None
-
     def build(self, rows: Rows, space: Space) -> "Index":
         """Index rows in which `space.faults` finds nothing."""
         if (rows.values.shape[1], rows.codes.shape[1]) != (space.n_values, space.n_codes):

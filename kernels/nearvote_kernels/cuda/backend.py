@@ -24,10 +24,6 @@ class CudaBackend(Backend):
             except (cupy.cuda.compiler.CompileException, MemoryError) as error:
                 raise BackendUnavailableError(f"the kernels cannot run on {self.device.name}: {error}") from error
 
-    @property
-    def fault(self) -> str | None:
-        return self.device.fault
-
     def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
         return n_rows * (9 + 8 * space.metric.unit_vectors)
 
