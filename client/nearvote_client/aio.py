@@ -10,11 +10,12 @@ from typing import Any, Self, Unpack
 import grpc
 
 from . import requests
+from .arrays import ColumnLike
 from .errors import AnswerTooLargeError, translated
 from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
 from .streams import BatchCall, StreamCall
-from .tables import ColumnLike, TableLike
+from .tables import TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
 from .wire import Array, read_array
@@ -76,10 +77,11 @@ class AsyncClient:
         *,
         ids: ColumnLike = None,
         attributes: TableLike = None,
+        row_weights: ColumnLike = None,
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "AsyncModel":
-        return await self.fit_stream(name, [Batch(X, y, ids, attributes)], timeout=timeout, **options)
+        return await self.fit_stream(name, [Batch(X, y, ids, attributes, row_weights)], timeout=timeout, **options)
 
     async def fit_stream(
         self,
@@ -229,10 +231,13 @@ class AsyncModel:
         ids: ColumnLike = None,
         *,
         attributes: TableLike = None,
+        row_weights: ColumnLike = None,
         request_id: str | None = None,
         timeout: float | None = None,
     ) -> Receipt:
-        return await self.upsert_stream([Batch(X, y, ids, attributes)], request_id=request_id, timeout=timeout)
+        return await self.upsert_stream(
+            [Batch(X, y, ids, attributes, row_weights)], request_id=request_id, timeout=timeout
+        )
 
     async def upsert_stream(
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None

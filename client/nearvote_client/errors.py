@@ -1,5 +1,6 @@
 """Every error, with its gRPC status. The server raises these too, so this is the one table."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -66,6 +67,7 @@ class DeadlineError(NearvoteError, TimeoutError):
 
 
 _BY_CODE = {kind.code: kind for kind in NearvoteError.__subclasses__()}
+_BY_CODE[grpc.StatusCode.CANCELLED] = UnavailableError  # What a stopping server does to its open calls.
 
 
 @contextmanager
@@ -74,4 +76,6 @@ def translated() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
+        if about_a_row := re.fullmatch(r"row (\d+): (.*)", error.details() or "", re.DOTALL):
+            raise RowError(int(about_a_row[1]), about_a_row[2]) from None
         raise _BY_CODE.get(error.code(), NearvoteError)(error.details()) from None

@@ -1,15 +1,16 @@
 """Builds every request. The two clients only send them."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from .errors import InvalidInputError
+from .arrays import ColumnLike, as_array, spell
+from .errors import InvalidInputError, RowError
 from .results import ModelInfo
-from .tables import ColumnLike, TableLike, as_array, as_features, as_targets
+from .tables import Parsed, TableLike, as_attributes, as_features, as_targets
 from .v1 import service_pb2 as pb
 from .where import as_conditions, for_rows
-from .wire import KEEPALIVE_MS, Array, Table, count_rows, cut, take_rows, write_array, write_table
+from .wire import KEEPALIVE_MS, Array, count_rows, cut, take_rows, write_array, write_table
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 CHANNEL_OPTIONS = (
@@ -25,6 +26,7 @@ class Settings(TypedDict, total=False):
     bandwidth: float | None
     ties: str | None
     aggregate: str | None
+    class_weights: str | Mapping[Any, float] | None
 
 
 class FitOptions(Settings, total=False):
@@ -32,6 +34,10 @@ class FitOptions(Settings, total=False):
     metric: str
     p: float
     scale: str
+    features: Sequence[str] | None
+    categories: Sequence[str] | None
+    feature_weights: Mapping[Any, float] | Sequence[float] | None
+    pca: int | None
     replace: bool
     request_id: str | None
 
@@ -48,15 +54,26 @@ class Batch(NamedTuple):
     y: TableLike
     ids: ColumnLike = None
     attributes: TableLike = None
+    row_weights: ColumnLike = None
 
 
-def _message(kind: Any, fields: Mapping[str, Any]) -> Any:
+def _as_field(name: str, value: Any) -> Any:
+    if name == "class_weights":
+        if value in ("balanced", "none"):
+            return pb.ClassWeights(balanced=value == "balanced")
+        return pb.ClassWeights(given={str(spell(label)): weight for label, weight in dict(value).items()})
+    if name == "feature_weights":
+        return {str(key): weight for key, weight in (value.items() if hasattr(value, "items") else enumerate(value))}
+    return [value] if name in ("features", "categories") and isinstance(value, str) else value
+
+
+def as_message(kind: Any, fields: Mapping[str, Any]) -> Any:
     message = kind()
     for name, value in fields.items():
         if name not in kind.DESCRIPTOR.fields_by_name:
             raise InvalidInputError(f"there is no option {name!r}")
         try:
-            message.MergeFrom(kind(**{name: value}))
+            message.MergeFrom(kind(**{name: value if value is None else _as_field(name, value)}))
         except (TypeError, ValueError):
             raise InvalidInputError(f"{name} cannot be {value!r}") from None
     return message
@@ -64,9 +81,9 @@ def _message(kind: Any, fields: Mapping[str, Any]) -> Any:
 
 def _with_settings(kind: Any, fields: Mapping[str, Any]) -> Any:
     settings = {name: fields[name] for name in fields.keys() & Settings.__annotations__}
-    message = _message(kind, {name: fields[name] for name in fields.keys() - settings})
+    message = as_message(kind, {name: fields[name] for name in fields.keys() - settings})
     if settings:
-        message.settings.CopyFrom(_message(pb.Settings, settings))
+        message.settings.CopyFrom(as_message(pb.Settings, settings))
     return message
 
 
@@ -85,37 +102,46 @@ def _framed(header: Any, chunks: Iterator[Any]) -> Iterator[Any]:
     yield message
 
 
-def _rows_in_chunks(kind: Any, batches: Iterable[Batch], names: list[str] | None) -> Iterator[Any]:
+def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, int] | None) -> Iterator[Any]:
+    n_sent = 0
     for given in batches:
         batch = Batch(*given)
-        tables = {
-            "features": as_features(batch.X, names),
-            "targets": as_targets(batch.y),
-            "attributes": {} if batch.attributes is None else as_features(batch.attributes),
-        }
-        ids = [] if batch.ids is None else [as_array(batch.ids, "the ids")]
-        columns = [column for table in tables.values() for column in table.items()] + [("ids", a) for a in ids]
+        try:
+            targets, unlabelled = as_targets(batch.y)
+            tables = {
+                "features": as_features(batch.X, widths).sound(),
+                "targets": targets,
+                "attributes": {} if batch.attributes is None else as_attributes(batch.attributes),
+            }
+            optional = {"ids": batch.ids, "weights": batch.row_weights}
+            arrays = {name: as_array(column, f"the {name}") for name, column in optional.items() if column is not None}
+        except RowError as error:
+            raise RowError(n_sent + error.row, error.reason) from None
+        arrays |= {"unlabelled": unlabelled} if unlabelled.any() else {}
+        columns = [column for table in (*tables.values(), arrays) for column in table.items()]
         for rows in cut(count_rows(columns), (array for _, array in columns)):
             request = kind()
             for name, table in tables.items():
-                write_table(getattr(request.rows, name), take_rows(table, rows))
-            for array in ids:
-                write_array(request.rows.ids, array[rows])
+                write_table(getattr(request.rows, name), take_rows(table, rows), may_be_missing=True)
+            for name, array in arrays.items():
+                write_array(getattr(request.rows, name), array[rows], may_be_missing=True)
             yield request
+        n_sent += len(unlabelled)
 
 
 def fit(model: str, batches: Iterable[Batch], options: FitOptions) -> Iterator[pb.FitRequest]:
     header = _with_settings(pb.FitHeader, {**options, **_write(model, options.get("request_id"))})
-    return _framed(pb.FitRequest(header=header), _rows_in_chunks(pb.FitRequest, batches, None))
+    listed = dict.fromkeys(header.features, 0) if not any(map(str.isdecimal, header.features)) else None
+    return _framed(pb.FitRequest(header=header), _rows_in_chunks(pb.FitRequest, batches, listed))
 
 
 def drop(model: str, request_id: str | None) -> pb.DropModelRequest:
-    request: pb.DropModelRequest = _message(pb.DropModelRequest, _write(model, request_id))
+    request: pb.DropModelRequest = as_message(pb.DropModelRequest, _write(model, request_id))
     return request
 
 
 def describe(model: str, with_classes: bool = False) -> pb.DescribeModelRequest:
-    request: pb.DescribeModelRequest = _message(pb.DescribeModelRequest, {"model": model})
+    request: pb.DescribeModelRequest = as_message(pb.DescribeModelRequest, {"model": model})
     request.with_classes = with_classes
     return request
 
@@ -125,14 +151,14 @@ class ModelRequests:
 
     def __init__(self, info: ModelInfo) -> None:
         self.name = info.name
-        self._names, self._n_features = list(info.features), info.n_features
+        self._widths, self._n_features = info.features, info.n_features
 
     def upsert(self, batches: Iterable[Batch], request_id: str | None) -> Iterator[pb.UpsertRequest]:
-        header = _message(pb.UpsertRequest, _write(self.name, request_id))
-        return _framed(header, _rows_in_chunks(pb.UpsertRequest, batches, self._names))
+        header = as_message(pb.UpsertRequest, _write(self.name, request_id))
+        return _framed(header, _rows_in_chunks(pb.UpsertRequest, batches, self._widths))
 
     def delete(self, ids: ColumnLike, request_id: str | None) -> Iterator[pb.DeleteRequest]:
-        header = _message(pb.DeleteRequest, _write(self.name, request_id))
+        header = as_message(pb.DeleteRequest, _write(self.name, request_id))
         return _framed(header, _ids_in_chunks(pb.DeleteRequest, ids))
 
     def configure(self, scale: str | None, request_id: str | None, settings: Settings) -> pb.ConfigureRequest:
@@ -140,12 +166,12 @@ class ModelRequests:
         request: pb.ConfigureRequest = _with_settings(pb.ConfigureRequest, fields)
         return request
 
-    def table(self, queries: TableLike) -> tuple[Table, int]:
+    def table(self, queries: TableLike) -> tuple[Parsed, int]:
         """The queries' columns, and their number of rows. A flat list is one row, unless there is one feature."""
-        table = as_features(queries, self._names)
+        table, faults = as_features(queries, self._widths)
         if "" in table and table[""].ndim == 1:
             table = {"": table[""].reshape(-1, max(1, len(table[""])) if self._n_features > 1 else 1)}
-        return table, count_rows(table.items())
+        return Parsed(table, faults), count_rows(table.items())
 
     def queries(
         self,
@@ -155,7 +181,7 @@ class ModelRequests:
         **options: Unpack[QueryOptions],
     ) -> Iterator[pb.Query]:
         """One batch. Its input is checked before this returns."""
-        table, n_rows = self.table(queries)
+        (table, faults), n_rows = self.table(queries)
         conditions = as_conditions(options.pop("where", None) or {}, n_rows)
         template = _with_settings(pb.Query, options)
         template.model, template.with_probabilities, template.with_neighbors = (
@@ -168,22 +194,25 @@ class ModelRequests:
         def chunk(rows: slice) -> pb.Query:
             query = pb.Query(more=rows.stop < n_rows)
             query.MergeFrom(template)
-            write_table(query.table, take_rows(table, rows))
+            write_table(query.table, take_rows(table, rows), may_be_missing=True)
+            for row in filter(faults.__contains__, range(rows.start, rows.stop) if faults else ()):
+                query.rejected.add(row=row - rows.start, message=faults[row])
             for column, parts in for_rows(conditions, rows).items():
                 condition = query.where.add(column=column)
                 for name, values in parts.items():
-                    write_array(getattr(condition, name), values)
+                    write_array(getattr(condition, name), values, may_be_missing=True)
             return query
 
-        return map(chunk, cut(n_rows, [*table.values(), *per_query]))
+        return map(chunk, cut(n_rows, [*table.values(), *per_query], 128 * bool(faults)))
 
-    def distances(self, table: Table, n_rows: int, ids: ColumnLike) -> Iterator[pb.DistancesRequest]:
+    def distances(self, parsed: Parsed, n_rows: int, ids: ColumnLike) -> Iterator[pb.DistancesRequest]:
+        table = parsed.sound()
         yield pb.DistancesRequest(model=self.name)
         if ids is not None:
             yield from _ids_in_chunks(pb.DistancesRequest, ids)
         for rows in cut(n_rows, table.values()):
             request = pb.DistancesRequest()
-            write_table(request.table, take_rows(table, rows))
+            write_table(request.table, take_rows(table, rows), may_be_missing=True)
             yield request
 
 
@@ -191,5 +220,5 @@ def _ids_in_chunks(kind: Any, given: ColumnLike) -> Iterator[Any]:
     ids: Array = as_array(list(given) if isinstance(given, set | frozenset) else given, "the ids")
     for rows in cut(len(ids), [ids]):
         request = kind()
-        write_array(request.ids, ids[rows])
+        write_array(request.ids, ids[rows], may_be_missing=True)
         yield request

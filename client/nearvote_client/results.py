@@ -8,7 +8,9 @@ import numpy as np
 
 from .errors import InvalidInputError, NoNeighborsError, RowError
 from .v1 import service_pb2 as pb
-from .wire import DTYPES, Array, Table, read_array, read_table
+from .wire import DTYPES, Array, Table, read_array, read_table, stack_tables
+
+ROLES_IN_USE = ("number", "boolean", "date", "category", "vector")
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,19 @@ class Decisions:
     distances: Array
     """(rows, k) if neighbours were asked for. Where fewer than k rows qualify, the rest are infinite."""
     ids: Array
+    missing: Table
+    """For each feature that some rows lack, which those are. It was imputed, or under Gower skipped."""
+    unseen: Table
+    """For each feature in which some rows have a new category, which those are."""
 
     @classmethod
     def gather(cls, answers: list[pb.Answer]) -> Self:
         def joined(name: str) -> Table:
+            if not any(answer.HasField(name) for answer in answers):  # type: ignore[arg-type]
+                return {}
             tables = [read_table(getattr(answer, name)) for answer in answers]
-            return {column: np.concatenate([table[column] for table in tables]) for column in tables[0]}
+            stacked = stack_tables(tables, [answer.rows for answer in answers])
+            return {column: array if array.flags.writeable else array.copy() for column, array in stacked.items()}
 
         def stacked(name: str) -> Array:
             if not answers[0].HasField("ids"):
@@ -49,6 +58,8 @@ class Decisions:
             {column.name: read_array(column.values) for column in answers[0].classes},
             stacked("distances"),
             stacked("ids"),
+            joined("missing"),
+            joined("unseen"),
         )
 
     @property
@@ -127,13 +138,23 @@ class Receipt:
     inserted: int
     replaced: int
     deleted: int
+    left_out: int
+    """Rows that had no target."""
     new_ids: range
-    """The ids that the server gave to rows which came with none."""
+    """The ids that the server gave to rows which came with none, one for each row that was sent."""
 
     @classmethod
     def read(cls, receipt: pb.Receipt) -> Self:
-        new_ids = range(receipt.first_id, receipt.first_id + receipt.inserted * receipt.HasField("first_id"))
-        return cls(receipt.version, receipt.inserted, receipt.replaced, receipt.deleted, new_ids)
+        n_new = (receipt.inserted + receipt.left_out) * receipt.HasField("first_id")
+        new_ids = range(receipt.first_id, receipt.first_id + n_new)
+        return cls(receipt.version, receipt.inserted, receipt.replaced, receipt.deleted, receipt.left_out, new_ids)
+
+
+def read_settings(settings: pb.Settings, names: Iterable[str]) -> dict[str, Any]:
+    fields = {name: getattr(settings, name) for name in names}
+    if (weights := fields.get("class_weights")) is not None:
+        fields["class_weights"] = "balanced" if weights.balanced else dict(weights.given) or "none"
+    return fields
 
 
 @dataclass(frozen=True)
@@ -143,6 +164,10 @@ class ModelInfo:
     rows: int
     features: dict[str, int]
     """Each feature's width, which is 0 unless it is a vector. A bare matrix is named ""."""
+    roles: dict[str, str]
+    """What the fit made of each column that it was given."""
+    categories: dict[str, int]
+    """How many categories each such feature has."""
     targets: dict[str, str]
     """Each target's task."""
     attributes: list[str]
@@ -151,9 +176,15 @@ class ModelInfo:
     bandwidth: float
     ties: str
     aggregate: str
+    class_weights: str | dict[str, float]
     metric: str
     p: float
     scale: str
+    pca: int
+    has_row_weights: bool
+    left_out: int
+    """The rows that the fit left out, because they had no target."""
+    fit_id: str
     backend: str
     bytes: int
     error: str
@@ -163,12 +194,15 @@ class ModelInfo:
 
     @classmethod
     def read(cls, info: pb.ModelInfo) -> Self:
-        from_info = ("name", "version", "rows", "metric", "p", "scale", "backend", "bytes", "error")
+        from_info: tuple[str, ...] = ("name", "version", "rows", "metric", "p", "scale", "backend", "bytes", "error")
+        from_info += ("pca", "has_row_weights", "left_out", "fit_id")
         types = {None: info.id_type} | {f.name: f.type for f in (*info.targets, *info.attributes)}
         return cls(
             **{name: getattr(info, name) for name in from_info},
-            **{name: getattr(info.settings, name) for name in pb.Settings.DESCRIPTOR.fields_by_name},
-            features={feature.name: feature.width for feature in info.features},
+            **read_settings(info.settings, pb.Settings.DESCRIPTOR.fields_by_name),
+            features={feature.name: feature.width for feature in info.features if feature.role in ROLES_IN_USE},
+            roles={feature.name: feature.role for feature in info.features},
+            categories={feature.name: feature.categories for feature in info.features if feature.role == "category"},
             targets={target.name: target.task for target in info.targets},
             attributes=[attribute.name for attribute in info.attributes],
             dtypes={name: DTYPES.get(kind) for name, kind in types.items()},

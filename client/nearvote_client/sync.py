@@ -8,11 +8,12 @@ from typing import Any, Self, Unpack
 import grpc
 
 from . import requests
+from .arrays import ColumnLike
 from .errors import AnswerTooLargeError, translated
 from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
 from .streams import BatchCall, StreamCall
-from .tables import ColumnLike, TableLike
+from .tables import TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
 from .wire import Array, read_array
@@ -42,11 +43,12 @@ class Client:
         *,
         ids: ColumnLike = None,
         attributes: TableLike = None,
+        row_weights: ColumnLike = None,
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "Model":
         """Create a model. `attributes` are columns for filters, which play no part in the distance."""
-        return self.fit_stream(name, [Batch(X, y, ids, attributes)], timeout=timeout, **options)
+        return self.fit_stream(name, [Batch(X, y, ids, attributes, row_weights)], timeout=timeout, **options)
 
     def fit_stream(
         self,
@@ -56,7 +58,7 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "Model":
-        """As `fit`, from batches of (X, y), (X, y, ids) or (X, y, ids, attributes)."""
+        """As `fit`, from batches of (X, y), which may go on with ids, attributes and row weights."""
         return Model(self, ModelInfo.read(self._upload("Fit", requests.fit(name, batches, options), timeout)))
 
     def model(self, name: str, *, timeout: float | None = None) -> "Model":
@@ -182,11 +184,12 @@ class Model:
         ids: ColumnLike = None,
         *,
         attributes: TableLike = None,
+        row_weights: ColumnLike = None,
         request_id: str | None = None,
         timeout: float | None = None,
     ) -> Receipt:
         """Add rows, or replace those with these ids. To retry safely, repeat the `request_id`."""
-        return self.upsert_stream([Batch(X, y, ids, attributes)], request_id=request_id, timeout=timeout)
+        return self.upsert_stream([Batch(X, y, ids, attributes, row_weights)], request_id=request_id, timeout=timeout)
 
     def upsert_stream(
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None

@@ -1,130 +1,160 @@
-"""What users pass, as arrays of the wire's types. Data frames are read without importing their libraries."""
+"""A table as users pass it, as named arrays. Data frames are read without importing their libraries."""
 
-import datetime
-from collections.abc import Mapping
-from decimal import Decimal
-from numbers import Integral, Real
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import ColumnLike, MixedError, as_array, as_text, find_missing, is_missing
 from .errors import InvalidInputError, RowError
-from .wire import TEXT, TIME, Array, Table, count_rows
+from .wire import Array, Table, count_rows
 
 TableLike = Any
 """An array, nested lists, a pandas, Polars or Arrow table, a dict of columns, or a list of records."""
-ColumnLike = Any
-"""An array, a list or a series."""
 
 DEFAULT_TARGET = "label"
+_VECTORS = (list, tuple, np.ndarray)
 
 
-def as_features(given: TableLike, names: list[str] | None = None) -> Table:
-    """If `names` is given, other columns are dropped unread."""
-    columns = _named_columns(given)
+class Parsed(NamedTuple):
+    """A table, and why some of its rows could not be read. Those hold placeholders."""
+
+    table: Table
+    faults: dict[int, str]
+
+    def sound(self) -> Table:
+        for row, reason in self.faults.items():
+            raise RowError(row, reason)
+        return self.table
+
+
+def match_names(wanted: Collection[str], given: Collection[str]) -> dict[str, str]:
+    """For each wanted name that is there, its given spelling. Failing an exact match, case and spaces are ignored."""
+    exact = set(given)
+    if exact.issuperset(wanted):
+        return {name: name for name in wanted}
+    spellings: dict[str, list[str]] = {}
+    for name in exact.difference(wanted):
+        spellings.setdefault(_folded(name), []).append(name)
+    found = {name: [name] if name in exact else spellings.get(_folded(name), []) for name in wanted}
+    return {name: alike[0] for name, alike in found.items() if len(alike) == 1}
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def as_features(given: TableLike, widths: Mapping[str, int] | None = None) -> Parsed:
+    """`widths` are a model's features, if there is a model. Other columns are then dropped unread."""
+    if isinstance(given, Parsed):
+        return given
+    faults: dict[int, str] = {}
+    widths = {} if widths is None or "" in widths else widths
+    columns = _named_columns(given, widths, faults)
     if columns is None:
-        return {"": as_array(given, "the matrix")}
-    return _as_table({name: column for name, column in columns.items() if name in (names or ())} or columns)
-
-
-def as_targets(given: TableLike) -> Table:
-    """A series keeps its name, a bare column is "label", and a matrix is "label_0", "label_1" and so on."""
-    if (columns := _named_columns(given)) is not None:
-        return _as_table(columns)
-    array = as_array(given, "the target")
-    if array.ndim == 2 and array.shape[1] != 1:
-        return {f"{DEFAULT_TARGET}_{i}": column for i, column in enumerate(array.T)}
-    name = getattr(given, "name", None)
-    return {name if isinstance(name, str) and name else DEFAULT_TARGET: array.reshape(-1)}
-
-
-def _as_table(columns: Mapping[str, ColumnLike]) -> Table:
-    table = {name: as_array(column, f"column {name!r}") for name, column in columns.items()}
+        try:
+            return Parsed({"": as_array(given, "the matrix")}, faults)
+        except MixedError as error:  # Rows such as [30, "rent"].
+            cells = error.cells.reshape(-1, 1) if len(widths) == 1 else np.atleast_2d(error.cells)
+            columns = {str(i): column for i, column in enumerate(cells.T)}
+    elif matched := match_names(widths, columns):
+        columns = {name: columns[spelling] for name, spelling in matched.items()}
+    table = {name: _as_feature(column, name, widths.get(name, 0), faults) for name, column in columns.items()}
     count_rows(table.items())
-    return table
+    return Parsed(table, faults)
 
 
-def _named_columns(given: TableLike) -> dict[str, ColumnLike] | None:
-    if isinstance(given, list | tuple) and given and isinstance(given[0], Mapping):
-        keys = dict.fromkeys(key for record in given for key in record)
-        return {str(key): [record.get(key) for record in given] for key in keys}
-    if isinstance(given, Mapping):
+def _as_feature(given: ColumnLike, name: str, width: int, faults: dict[int, str]) -> Array:
+    what = f"column {name!r}"
+    try:
+        array = as_array(given, what)
+    except MixedError as error:
+        return as_text(error.cells.ravel()).reshape(error.cells.shape)  # The model's type decides which are wrong.
+    except InvalidInputError:
+        if not hasattr(given, "__len__"):
+            raise
+        cells = list(given if isinstance(given, list | tuple) else np.asarray(given))
+        if not (lengths := Counter(len(cell) for cell in cells if isinstance(cell, _VECTORS))):
+            raise
+        return _as_vectors(cells, what, width or lengths.most_common(1)[0][0], faults)
+    declared = str(getattr(given, "dtype", getattr(given, "type", ""))) if not isinstance(given, _VECTORS) else ""
+    return as_text(array) if declared.startswith(("category", "dictionary")) and array.dtype != object else array
+
+
+def _as_vectors(cells: list[Any], what: str, width: int, faults: dict[int, str]) -> Array:
+    vectors = np.full((len(cells), width), np.nan)
+    for row, cell in enumerate(cells):
+        try:
+            vectors[row] = np.asarray(cell, np.float64).reshape(width)
+        except (TypeError, ValueError):
+            faults.setdefault(row, f"{what} is {'missing' if is_missing(cell) else f'not {width} numbers'}")
+    return vectors
+
+
+def as_attributes(given: TableLike) -> Table:
+    columns = _named_columns(given, {}, faults := dict[int, str]())
+    if columns is None or "" in columns:
+        raise InvalidInputError("attributes must be named columns")
+    return Parsed({name: as_array(column, f"column {name!r}") for name, column in columns.items()}, faults).sound()
+
+
+def as_targets(given: TableLike) -> tuple[Table, Array]:
+    """(Targets, which rows lack one.) A series keeps its name, a bare column is "label", a matrix "label_0"..."""
+    columns = _named_columns(given, {}, faults := dict[int, str]())
+    if columns is None:
+        array, name = as_array(given, "the target"), getattr(given, "name", None)
+        if array.ndim == 2 and array.shape[1] != 1:
+            columns = {f"{DEFAULT_TARGET}_{i}": column for i, column in enumerate(array.T)}
+        else:
+            column = given if array.ndim == 1 and array.dtype.kind == "f" else array.reshape(-1)
+            columns = {name if isinstance(name, str) and name else DEFAULT_TARGET: column}
+    table = Parsed({name: as_array(column, f"the target {name!r}") for name, column in columns.items()}, faults).sound()
+    unlabelled = np.zeros(count_rows(table.items()), np.bool_)
+    for name, array in table.items():
+        if array.ndim == 1 and (missing := find_missing(array)).any():
+            unlabelled |= missing
+            if array.dtype.kind == "f" and not missing.all():  # Gaps must not turn integers or booleans into floats.
+                listed = (getattr(columns[name], way, None) for way in ("to_pylist", "to_list", "tolist"))
+                cells = np.array(next(filter(None, listed), lambda name=name: columns[name])(), object)
+                cells[missing] = cells[missing.argmin()]
+                table[name] = as_array(cells, f"the target {name!r}")
+    return table, unlabelled
+
+
+def _named_columns(given: TableLike, wanted: Collection[str], faults: dict[int, str]) -> dict[str, ColumnLike] | None:
+    if isinstance(given, np.ndarray):
+        if not given.dtype.names:
+            return None
+        labels: list[Any] = list(given.dtype.names)
+    elif isinstance(given, Mapping):
         labels = list(given)
+    elif isinstance(given, list | tuple):
+        return _from_records(given, wanted, faults) if given and isinstance(given[0], Mapping) else None
     elif hasattr(given, "columns"):
-        labels = list(getattr(given, "column_names", given.columns))
+        labels = list(given.column_names if hasattr(type(given), "column_names") else given.columns)
         if all(isinstance(label, Integral) for label in labels) and labels == list(range(len(labels))):
             return None  # pandas numbered them; they have no names.
-    elif isinstance(given, np.ndarray) and given.dtype.names:
-        labels = list(given.dtype.names)
     else:
         return None
     names = [str(label) for label in labels]
     if len(set(names)) < len(names):
-        raise InvalidInputError(f"two columns are named {max(names, key=names.count)!r}")
+        raise InvalidInputError(f"two columns are named {Counter(names).most_common(1)[0][0]!r}")
     return {name: given[label] for name, label in zip(names, labels, strict=True)}
 
 
-def as_array(given: ColumnLike, what: str) -> Array:
-    """A vector or a matrix. No value is changed, except that times are cut to microseconds."""
-    if np.ma.is_masked(given):
-        given = given.tolist()
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise InvalidInputError(f"the rows of {what} differ in length") from None
-    if isinstance(given, list | tuple) and (
-        array.dtype.kind == "U" or (array.dtype.kind == "f" and array.ndim == 1 and (abs(array) >= 2**63).any())
-    ):
-        array = np.array(given, object)  # NumPy turns numbers among text into text, and huge integers into floats.
-    array = np.atleast_1d(_from_objects(array, what) if array.dtype == object else array)
-    if array.ndim > 2:
-        raise InvalidInputError(f"{what} has {array.ndim} dimensions; it may have one or two")
-    kind = array.dtype.kind
-    if kind == "u" and array.size and array.max() >= 2**63:
-        raise InvalidInputError(f"{what} has an integer that does not fit 64 signed bits")
-    narrow = np.float32 if array.itemsize <= 4 else np.float64
-    types: dict[str, Any] = {"f": narrow, "i": np.int64, "u": np.int64, "b": np.bool_, "M": TIME}
-    if kind not in "fiubMUTO":
-        raise InvalidInputError(f"{what} holds {array.dtype}, which is not supported")
-    if array.ndim == 2 and kind in "iu" and array.itemsize <= 2 and what == "the matrix":
-        return array.astype(np.float32)  # Pixels and the like, which float32 holds exactly.
-    return array.astype(types.get(kind, TEXT), copy=False)
-
-
-def _from_objects(array: Array, what: str) -> Array:
-    cells = array.ravel().tolist()
-    kinds = set(map(type, cells))
-
-    def all_are(*bases: type) -> bool:
-        return all(issubclass(kind, bases) for kind in kinds)
-
-    if all_are(str):
-        return array
-    if array.ndim == 1 and all_are(list, tuple, np.ndarray):
-        return as_array(cells, what)
-    if all_are(bool, np.bool_):
-        return array.astype(np.bool_)
-    if all_are(datetime.date, np.datetime64):
-        return np.array([_in_utc(cell) for cell in cells], TIME).reshape(array.shape)
-    try:
-        if all_are(Integral):
-            return array.astype(np.int64)
-        present = [cell for cell in cells if not _is_missing(cell)]
-        if all(isinstance(cell, Real | Decimal | np.bool_) for cell in present):
-            numbers = [np.nan if _is_missing(cell) else float(cell) for cell in cells]
-            return np.array(numbers).reshape(array.shape)
-    except OverflowError:
-        raise InvalidInputError(f"{what} has an integer that does not fit 64 signed bits") from None
-    row, odd = next(((i, cell) for i, cell in enumerate(cells) if type(cell) is not type(present[0])), (0, cells[0]))
-    reason = "is missing" if _is_missing(odd) else f"is {odd!r}; a column holds numbers, text or times alone"
-    raise RowError(row * len(array) // array.size if array.ndim else 0, f"{what} {reason}")
-
-
-def _is_missing(cell: object) -> bool:
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
-
-
-def _in_utc(time: Any) -> Any:
-    if _is_missing(time):
-        return None
-    return time.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
+def _from_records(records: Any, wanted: Collection[str], faults: dict[int, str]) -> dict[str, ColumnLike]:
+    if not all(isinstance(record, Mapping) for record in records):
+        raise InvalidInputError("some of the rows are records, and some are not")
+    counts = Counter(key for record in records for key in record)
+    keys = {str(key): key for key in counts}
+    if wanted:
+        matched = match_names(wanted, keys)
+        keys = {name: keys[matched[name]] if name in matched else name for name in wanted}
+    # The commonest key first: a misspelled one is rare, and it is the right spelling that an error should name.
+    for name, key in sorted(keys.items(), key=lambda item: -counts[item[1]]):
+        for row, record in enumerate(records if counts[key] < len(records) else ()):
+            if key not in record:
+                faults.setdefault(row, f"the record has no key {name!r}; to leave it empty, give it a null")
+    return {name: [record.get(key) for record in records] for name, key in keys.items()}

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .arrays import as_array
 from .errors import InvalidInputError
-from .tables import as_array
 from .wire import Array
 
 

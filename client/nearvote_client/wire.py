@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from .v1 import data_pb2 as data
 
 Array = NDArray[Any]
 Table = dict[str, Array]
-"""Columns of equal length. A bare matrix is the one column named ""."""
+"""Columns of equal length. A bare matrix is the one column named "". Missing text is None."""
 
 CHUNK_BYTES = 1 << 20
 KEEPALIVE_MS = 30_000
@@ -29,35 +30,52 @@ DTYPES: dict[data.DataType.ValueType, np.dtype[Any]] = {
 DATA_TYPES = {dtype: kind for kind, dtype in DTYPES.items()}
 
 
-def write_array(message: data.Array, array: Array) -> None:
+def factorise(cells: list[Any]) -> tuple[list[Any], Array]:
+    """The distinct cells, and each cell's position among them."""
+    positions = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+    return list(positions), np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
+
+
+def write_array(message: data.Array, array: Array, may_be_missing: bool = False) -> None:
     """Fill a message in place, which spares a copy. The array has one of `DTYPES`."""
     message.type = DATA_TYPES[array.dtype]
     message.shape.extend(array.shape)
     if array.dtype != TEXT:
         message.data = array.tobytes()
         return
+    words = array.ravel().tolist()
+    if may_be_missing:
+        words, positions = factorise(words)
+        if None in words:
+            words.pop(gap := words.index(None))
+            positions = np.where(positions == gap, -1, positions - (positions > gap))
+        message.data = positions.astype("<i4").tobytes()
     try:
-        message.text.extend(array.ravel().tolist())
+        message.text.extend(words)
     except ValueError as error:
         raise InvalidInputError(f"text must be valid Unicode: {error}") from None
 
 
 def read_array(message: data.Array) -> Array:
-    dtype, shape = DTYPES.get(message.type), tuple(message.shape)
+    dtype, shape, content = DTYPES.get(message.type), tuple(message.shape), message.data
     if dtype is None or len(shape) not in (1, 2) or not 0 <= min(shape) <= max(shape) < 2**31:
         raise InvalidInputError(f"an array needs a type and one or two sizes, not the shape {shape}")
-    content = message.text if dtype == TEXT else message.data
-    if len(content) != math.prod(shape) * (1 if dtype == TEXT else dtype.itemsize):
+    is_text, size = dtype == TEXT, math.prod(shape)
+    if is_text and not content and len(message.text) == size:
+        return np.array(list(message.text), TEXT).reshape(shape)
+    if len(content) != size * (4 if is_text else dtype.itemsize):
         raise InvalidInputError(f"an array's data does not match its shape {shape}")
-    if not isinstance(content, bytes):
-        return np.array(list(content), TEXT).reshape(shape)
-    array = np.frombuffer(content, dtype).reshape(shape)
-    return array.view(np.uint8).astype(np.bool_) if dtype.kind == "b" else array
+    array = np.frombuffer(content, "<i4" if is_text else dtype).reshape(shape)
+    if not is_text:
+        return array.view(np.uint8).astype(np.bool_) if dtype.kind == "b" else array
+    if size and not -1 <= array.min() <= array.max() < len(message.text):
+        raise InvalidInputError("an array's data points outside its text")
+    return np.asarray(np.array([*message.text, None], TEXT)[array])
 
 
-def write_table(message: data.Table, table: Mapping[str, Array]) -> None:
+def write_table(message: data.Table, table: Mapping[str, Array], may_be_missing: bool = False) -> None:
     for name, array in table.items():
-        write_array(message.columns.add(name=name).values, array)
+        write_array(message.columns.add(name=name).values, array, may_be_missing)
 
 
 def read_table(message: data.Table) -> Table:
@@ -83,7 +101,7 @@ def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[
     for array in arrays:
         width = math.prod(array.shape[1:])
         if array.dtype == TEXT:
-            characters = np.fromiter(map(len, array.ravel().tolist()), np.int64, array.size)
+            characters = np.fromiter(map(length_hint, array.ravel().tolist()), np.int64, array.size)
             row_bytes = row_bytes + (3 * characters + 4).reshape(n_rows, width).sum(axis=1)
         else:
             row_bytes = row_bytes + width * array.itemsize
@@ -96,3 +114,12 @@ def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[
 
 def take_rows(table: Mapping[str, Array], rows: slice | Array) -> Table:
     return {name: array[rows] for name, array in table.items()}
+
+
+def stack_tables(tables: list[Table], sizes: list[int]) -> Table:
+    """One table below the other. Where one lacks a column, as happens with flags, that part is false."""
+    if len(tables) == 1:
+        return tables[0]
+    names = dict.fromkeys(name for table in tables for name in table)
+    parts = list(zip(tables, sizes, strict=True))
+    return {name: np.concatenate([t[name] if name in t else np.zeros(n, np.bool_) for t, n in parts]) for name in names}

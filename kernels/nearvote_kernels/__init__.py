@@ -16,16 +16,17 @@ docs/exactness.md proves the margins. Nothing here knows of labels, column names
 
 from .backends import BACKEND_NAMES, open_backend
 from .errors import BackendUnavailableError, DeviceFaultError, OutOfMemoryError
-from .index import MAX_FEATURES, MAX_K, Backend, Index, best_columns
+from .index import MAX_K, Backend, Index, best_columns
 from .metrics import METRIC_NAMES, Metric, metric_named
-from .rows import NO_ROW, Filter, Live, Neighbors, Queries, Rows
-from .space import Space
+from .rows import MISSING_CODE, NO_ROW, Filter, Live, Neighbors, Queries, Rows
+from .space import MAX_FEATURES, Space
 
 __all__ = [
     "BACKEND_NAMES",
     "MAX_FEATURES",
     "MAX_K",
     "METRIC_NAMES",
+    "MISSING_CODE",
     "NO_ROW",
     "Backend",
     "BackendUnavailableError",

@@ -8,9 +8,11 @@ import numpy as np
 from .certify import certified_search, scan
 from .frame import MARGIN, SMALLEST_SCALE, reach_of, sample_rows, to_frame, unit_for
 from .index import Backend, Index
-from .parallel import N_THREADS, blocks, run_all
+from .layout.columns import Columns
+from .layout.points import Points
+from .parallel import N_THREADS
 from .rows import Array, Live, Neighbors, Queries, Rows
-from .space import CACHED_VALUES, Space
+from .space import Space
 
 
 class FaissBackend(Backend):
@@ -20,8 +22,8 @@ class FaissBackend(Backend):
     def _build(self, rows: Rows, space: Space) -> Index:
         return FaissIndex(rows, space)
 
-    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
-        screen_bytes = 4 * space.n_values if space.metric.faiss_metric else 0
+    def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
+        screen_bytes = 4 * len(Columns.for_screens(space, like.codes)) if space.metric.faiss_metric else 0
         return n_rows * (screen_bytes + 8 * space.metric.unit_vectors)
 
 
@@ -31,20 +33,22 @@ class FaissIndex(Index):
     def __init__(self, rows: Rows, space: Space) -> None:
         super().__init__(rows, space, space.lengths(rows.values))
         self._screen: Array | None = None
-        if space.metric.faiss_metric is None or space.n_values == 0:
+        if space.metric.faiss_metric is None:
             return
-        sample = self.points(sample_rows(len(rows), 256)).astype(np.float64)
+        self._columns = Columns.for_screens(space, rows.codes)
+        points = Points(self._columns, rows.values, rows.codes, self.lengths)
+        sample = points.take(sample_rows(len(rows), 256)).astype(np.float64)
         self._centre = np.median(sample, axis=0)
-        self._unit = unit_for((sample - self._centre) * space.weights)
-        self._screen = screen = np.empty(rows.values.shape, np.float32)
+        self._unit = unit_for((sample - self._centre) * self._columns.weights)
+        self._screen = screen = np.empty((len(rows), len(self._columns)), np.float32)
 
         def fill(block: slice) -> None:
-            screen[block] = self._to_frame(self.points(block))
+            screen[block] = self._to_frame(points.take(block))
 
-        run_all(fill, blocks(len(rows), CACHED_VALUES // space.n_values))
+        points.each_block(fill, len(rows))
 
     def _to_frame(self, points: Array) -> Array:
-        return to_frame(points, self._centre, self.space.weights * self._unit)
+        return to_frame(points, self._centre, self._columns.weights * self._unit)
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         if self._screen is None:
@@ -53,7 +57,7 @@ class FaissIndex(Index):
 
     def _propose(self, queries: Queries, width: int) -> tuple[Array, Callable[[Array], Array]]:
         metric = self.space.metric
-        framed = self._to_frame(self.space.points(queries.values))
+        framed = self._to_frame(self._columns.of(self.space.points(queries.values), queries.codes))
         faiss.omp_set_num_threads(N_THREADS)  # OpenMP keeps this setting for each calling thread.
         scores, rows = faiss.knn(framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree)
         last = np.minimum(scores[:, -1], np.finfo(np.float32).max)  # An overflow proves no more than this.
@@ -61,7 +65,7 @@ class FaissIndex(Index):
 
     def _highest_score(self, framed: Array, keys: Array) -> Array:
         """The most that Faiss can report for a row with at most this key."""
-        metric, n_values = self.space.metric, self.space.n_values
+        metric, n_values = self.space.metric, len(self._columns)
         # A row within reach is no longer than length + reach, so far outliers do not widen the margin.
         length = np.linalg.norm(framed.astype(np.float64), 2 if metric.is_squared else 1, axis=1)
         error = metric.screen_error(n_values)

@@ -6,10 +6,9 @@ import numpy as np
 
 from .parallel import blocks, run_all
 from .rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
-from .space import CACHED_VALUES, Space
+from .space import CACHED_VALUES, MAX_FEATURES, Space
 
 MAX_K = 65_536
-MAX_FEATURES = 65_536
 
 
 class Backend(ABC):
@@ -33,8 +32,8 @@ class Backend(ABC):
     def _build(self, rows: Rows, space: Space) -> "Index": ...
 
     @abstractmethod
-    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
-        """The host memory that an index holds, besides the rows."""
+    def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
+        """The host memory that an index of `n_rows` such rows holds, besides the rows."""
 
 
 class Index(ABC):
@@ -80,7 +79,7 @@ class Index(ABC):
         if queries.filter is not None and queries.filter.low.shape != (len(queries), self.rows.tags.shape[1]):
             raise ValueError("a filter needs one range for each query and tag")
 
-    def points(self, rows: Array | slice) -> Array:
+    def points(self, rows: Array) -> Array:
         lengths = self.lengths[rows] if len(self.lengths) else None
         return self.space.points(self.rows.values[rows], lengths)
 
@@ -88,7 +87,7 @@ class Index(ABC):
         """The key of each query against its own row of `candidates` (n_queries, width), in NumPy."""
         keys = np.empty(candidates.shape)
         query_points = self.space.points(queries.values)
-        n_pairs = max(1, CACHED_VALUES // max(4, self.space.n_values))
+        n_pairs = max(1, CACHED_VALUES // max(4, self.space.n_values + self.space.n_codes))
 
         def fill(piece: tuple[slice, slice]) -> None:
             rows, which = candidates[piece], piece[0]

@@ -32,6 +32,8 @@ class Metric:
     unit_vectors: bool = False
     portable: bool = True
     """Whether `term` has the same bits on every device."""
+    skips_missing: bool = False
+    """Whether the key is a mean over the columns that both rows have. `term` then turns NaN into 0."""
 
     @property
     def is_squared(self) -> bool:
@@ -44,7 +46,7 @@ class Metric:
     def mismatch_costs(self, code_factors: Array) -> Array:
         """What a category mismatch adds: under a norm, as much as two one-hot columns would."""
         term = self.term(code_factors)
-        return np.asarray(self.fold(term, term) if self.is_norm else term)
+        return np.asarray(self.fold(term, term) if self.is_norm and not self.skips_missing else term)
 
 
 def _squares(name: str, output: Callable[[Array, int], Array], unit_vectors: bool) -> Metric:
@@ -71,6 +73,15 @@ _FIXED = {
         _squares("cosine", lambda keys, _: keys / 2, unit_vectors=True),
         Metric("manhattan", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_L1"),
         Metric("chebyshev", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_Linf", fold=np.maximum),
+        Metric(
+            "gower",
+            lambda t: np.fmax(np.abs(t), 0),
+            lambda keys, _: keys,
+            "fmax(fabs(t), 0.0)",
+            "fmaxf(fabsf(t), 0.0f)",
+            None,
+            skips_missing=True,
+        ),
         Metric(
             "hamming",
             lambda t: (t != 0).astype(np.float64),

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 NO_ROW = -1
+MISSING_CODE = -1
+"""To a metric that skips missing values, this code is what NaN is among numbers."""
 
 
 def as_values(values: ArrayLike) -> Array:

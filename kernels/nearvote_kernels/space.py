@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from .metrics import Metric
 from .parallel import blocks, run_all
-from .rows import Array
+from .rows import MISSING_CODE, Array
 
 LANES = 8
 """Column j is folded into lane j % 8, and the lanes by halves. Every backend keeps this order."""
@@ -13,6 +13,7 @@ LANES = 8
 KEY_SLACK = 2.0**-1000
 """More than a key can lose to underflow."""
 
+MAX_FEATURES = 65_536
 LARGEST_VALUE = 1e150
 SHORTEST_VECTOR = 1e-140
 CACHED_VALUES = 1 << 16
@@ -36,6 +37,7 @@ class Space:
 
     Keys compare *points*. A row's point is its values, and a difference is weighted by the factor.
     Under cosine the point is the unit vector of `(values - origin) * factors`, and the weight is 1.
+    A metric that skips missing values divides by the sum of the `shares` of the columns that both rows have.
     """
 
     def __init__(
@@ -44,11 +46,16 @@ class Space:
         factors: ArrayLike,
         code_factors: ArrayLike = (),
         origin: ArrayLike = 0.0,
+        shares: ArrayLike = 1.0,
     ) -> None:
         self.metric = metric
         self.factors = _checked_factors(factors, metric)
-        self.costs = metric.mismatch_costs(_checked_factors(code_factors, metric))
+        self.code_factors = _checked_factors(code_factors, metric)
+        self.costs = metric.mismatch_costs(self.code_factors)
         self.n_values, self.n_codes = len(self.factors), len(self.costs)
+        self.shares = np.full(self.n_values + self.n_codes, shares, np.float64)
+        self.divisor = float(self.shares.sum()) if metric.skips_missing else 1.0
+        """The most that a sum of terms is divided by."""
         self.origin = np.full(self.n_values, origin, np.float64)
         self.weights = np.ones(self.n_values) if metric.unit_vectors else self.factors
         if self.n_values + self.n_codes == 0:
@@ -68,7 +75,8 @@ class Space:
         for block in blocks(len(values), 16 * CACHED_VALUES // max(1, self.n_values)):
             part = values[block]
             if not (-self._safe <= float(part.min(initial=0)) and float(part.max(initial=0)) <= self._safe):
-                bad = ~(np.abs(part) <= self._largest)
+                bad = np.abs(part) > self._largest
+                bad |= np.isnan(part) & (not self.metric.skips_missing)
                 for row in np.flatnonzero(bad.any(axis=1)).tolist():
                     column = int(bad[row].argmax())
                     found[block.start + row] = (column, _describe_value(float(part[row, column])))
@@ -109,9 +117,18 @@ class Space:
         differences = np.subtract(points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C")
         differences *= self.weights[:, None, None]
         keys = fold_columns(self.metric.term(differences), self.metric.fold)
-        for column, cost in enumerate(self.costs):
-            self.metric.fold(keys, cost * (codes[..., column] != query_codes[:, column, None]), out=keys)
-        return keys
+        pairs = codes.transpose(2, 0, 1), query_codes.T[:, :, None]
+        differ = pairs[0] != pairs[1]
+        if self.metric.skips_missing:
+            both = (pairs[0] != MISSING_CODE) & (pairs[1] != MISSING_CODE)
+            differ &= both
+        for cost, mismatches in zip(self.costs, differ, strict=True):
+            self.metric.fold(keys, cost * mismatches, out=keys)
+        if not self.metric.skips_missing:
+            return keys
+        present = np.concatenate([~np.isnan(differences), both])
+        shared = (present * self.shares[:, None, None]).cumsum(axis=0)[-1]  # Unlike sum, it always goes in order.
+        return np.asarray(np.divide(keys, shared, out=np.ones_like(keys), where=shared > 0))
 
     def distances(self, keys: Array) -> Array:
         """The distances that users see."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from nearvote_client import InvalidInputError, wire
-from nearvote_client.tables import as_array
+from nearvote_client.arrays import as_array
 from nearvote_client.v1 import data_pb2
 from tests.processes import environment
 
@@ -31,7 +31,6 @@ def test_tables_match_by_name(client, table, series):
     ("given", "message"),
     [
         ([1, "a"], "row 1"),
-        (["a", float("nan")], "row 1: it is missing"),
         ([2**64], "does not fit"),
         ([1, 2**63], "does not fit"),
         (np.uint64([2**63]), "does not fit"),
@@ -49,10 +48,10 @@ SHAPES = arrays.array_shapes(max_dims=2, min_side=0)
 
 @given(
     arrays.arrays(st.sampled_from(["<f4", "<f8", "<i8", "?", "<M8[us]"]), SHAPES)
-    | arrays.arrays(object, SHAPES, elements=st.text())
+    | arrays.arrays(object, SHAPES, elements=st.text() | st.none())
 )
 def test_arrays_cross_the_wire_unchanged(array):
-    wire.write_array(message := data_pb2.Array(), array)
+    wire.write_array(message := data_pb2.Array(), array, may_be_missing=True)
     np.testing.assert_array_equal(wire.read_array(message), array, strict=True)
     assert [row for part in wire.cut(len(array), [array], 400_000) for row in range(len(array))[part]] == [
         *range(len(array))
@@ -66,7 +65,7 @@ def test_a_malformed_array_is_refused(kind, shape, content):
     except InvalidInputError:
         return
     assert list(array.shape) == shape
-    assert array.nbytes in (0, len(content))
+    assert array.size <= len(content)
 
 
 def test_the_client_is_thin():

@@ -97,10 +97,12 @@ class ndarray:
 
 for _name in ("astype", "reshape", "transpose", "min", "max", "sum", "mean", "argmax", "clip"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in ("getitem", "abs", "add", "sub", "mul", "matmul", "isub", "imul", "itruediv"):
-    setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, _name)))
+_ARITHMETIC = ("abs", "add", "sub", "mul", "mod", "matmul", "iadd", "isub", "imul", "itruediv")
+for _name in ("getitem", "and", "eq", "ne", "ge", *_ARITHMETIC):
+    setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
 zeros, arange, rint, sqrt, einsum = map(_on_device, (np.zeros, np.arange, np.rint, np.sqrt, np.einsum))
+where, isnan = _on_device(np.where), _on_device(np.isnan)
 argpartition = _on_device(lambda a, kth, axis: np.argsort(a, axis))
 
 

@@ -101,12 +101,43 @@ def test_codes_deleted_rows_filters_and_limits(backend, metric, n_values):
         assert_same_neighbors(found, reference.nearest(keys, 8, allowed))
 
 
-def test_categories_alone(backend):
-    codes = np.random.default_rng(2).integers(4, size=(505, 5))
-    values = np.empty((505, 0))
-    found = build(backend, values[5:], codes=codes[5:]).search(Queries(values[:5], codes[:5]), 6)
-    keys = reference.keys(values[5:], values[:5], codes=codes[5:], query_codes=codes[:5])
+def check_mixed(backend, values, codes, metric, n_queries=12):
+    rows, queries = slice(n_queries, None), slice(n_queries)
+    found = build(backend, values[rows], metric, codes=codes[rows]).search(Queries(values[queries], codes[queries]), 6)
+    keys = reference.keys(values[rows], values[queries], metric, codes=codes[rows], query_codes=codes[queries])
     assert_same_neighbors(found, reference.nearest(keys, 6))
+    return found
+
+
+@pytest.mark.parametrize("n_codes", [5, 40])
+@pytest.mark.parametrize("metric", ["euclidean", "hamming", "gower"])
+def test_categories_alone(backend, metric, n_codes):
+    check_mixed(backend, np.empty((505, 0)), np.random.default_rng(2).integers(4, size=(505, n_codes)), metric)
+
+
+@NARROW_AND_WIDE
+@pytest.mark.parametrize("metric", METRIC_NAMES)
+def test_categories_that_share_a_remainder_still_differ(backend, metric, n_values):
+    generator = np.random.default_rng(4)
+    codes = generator.choice([-2, 0, 32, 64, 2**24, 2**24 + 1, 2**31 - 2], (3000, 3))
+    check_mixed(backend, gaussian(generator, 3000, n_values) / 10, codes, metric)
+
+
+@pytest.mark.parametrize("n_values", [2, 30])
+def test_categories_discard_rows_before_they_are_verified(backend, n_values):
+    generator = np.random.default_rng(5)
+    values, codes = gaussian(generator, 60_000, n_values) / 100, generator.integers(8, size=(60_000, 4))
+    assert check_mixed(backend, values, codes, "euclidean", 70).verified.mean() < 0.03 * len(values)
+
+
+@NARROW_AND_WIDE
+@pytest.mark.parametrize("share", [0.05, 0.7])
+def test_gower_skips_missing_values(backend, n_values, share):
+    generator = np.random.default_rng(6)
+    values, codes = gaussian(generator, 5000, n_values), generator.integers(3, size=(5000, 2))
+    values[generator.random(values.shape) < share], codes[generator.random(codes.shape) < share] = np.nan, -1
+    values[0], codes[0] = np.nan, -1
+    assert check_mixed(backend, values, codes, "gower").keys[0].tolist() == [1] * 6
 
 
 @NARROW_AND_WIDE

@@ -21,7 +21,7 @@ def test_faiss_is_exact_on_both_sides_of_its_change_of_formula(n_queries):
     reference.assert_same_neighbors(found, reference.nearest(reference.keys(values, queries), 3))
 
 
-@pytest.mark.parametrize("metric", [name for name in METRIC_NAMES if name != "hamming"])
+@pytest.mark.parametrize("metric", [name for name in METRIC_NAMES if metric_named(name).faiss_metric])
 @pytest.mark.parametrize("make", [hard_data.gaussian, hard_data.outliers])
 def test_faiss_certifies_ordinary_queries_at_the_first_try(make, metric):
     values, queries = hard_data.rows_and_queries(make, 5000, 20, 50)
@@ -42,5 +42,5 @@ def test_cpu_verifies_few_rows_when_threads_share_a_large_index(make, n_values, 
 
 def test_cpu_hands_other_metrics_to_faiss():
     chosen = {metric: build("cpu", np.ones((2, 2)), metric).backend_name for metric in METRIC_NAMES}
-    assert [metric for metric, name in chosen.items() if name == "cpu"] == ["euclidean", "cosine", "manhattan"]
+    assert [metric for metric, name in chosen.items() if name == "cpu"] == ["euclidean", "cosine", "manhattan", "gower"]
     assert set(chosen.values()) == {"cpu", "faiss"}

@@ -169,11 +169,9 @@ def test_replacing_must_be_asked_for_and_the_old_model_answers_until_the_swap(cl
         (lambda c, m: c.fit("n", X, Y[:9]), "numbers of rows differ"),
         (lambda c, m: c.fit("n", X, Y, ids=[1] * 10), "id 1 is given more than once"),
         (lambda c, m: c.fit("n", X, Y, ids=[0.5] * 10), "must be an integer"),
-        (lambda c, m: c.fit("n", X, [*Y[:9], None]), "row 9: the target is missing"),
-        (lambda c, m: c.fit("n", X, [*range(9), np.nan], task="regress"), "row 9: .* is missing"),
+        (lambda c, m: c.fit("n", X, [None] * 10), "none has a target"),
+        (lambda c, m: c.fit("n", X, Y, ids=[*Y[:9], None]), "row 9: the id is missing"),
         (lambda c, m: c.fit("n", X, Y, task="regress"), "must be numbers, not text"),
-        (lambda c, m: c.fit("n", {"age": [1, None]}, ["a", "b"]), "row 1: column 'age' is missing"),
-        (lambda c, m: c.fit("n", {"home": ["x", "y"]}, ["a", "b"]), "'home' holds text"),
         (lambda c, m: c.fit("n", np.ones((1, 65_537)), ["a"]), "limit is 65,536"),
         (lambda c, m: c.fit("n", X, Y, metric="l7"), "unknown metric"),
         (lambda c, m: c.fit("n", X, Y, scale="big"), "unknown scale"),
@@ -236,7 +234,11 @@ def test_a_second_server_cannot_share_the_port(client):
 
 def test_plain_json_rows(client, stub):
     client.fit("m", {"age": [30, 60], "income": [60, 30]}, ["A", "B"], k=1, scale="none")
-    rows = [{"fields": {"income": 60, "age": 33}}, {"fields": {"incme": 60, "age": 30}}, {"values": [60, 30]}]
+    rows = [
+        {"fields": {"income": 60, "age": 33}},
+        {"fields": {"incme": 60, "age": 30}},
+        {"fields": {"age": None, "income": 30}},
+    ]
     query = {"model": "m", "rows": rows, "withProbabilities": True, "withNeighbors": True}
     first, second, third = json_format.MessageToDict(stub.Predict(json_format.ParseDict(query, pb.Query())))["plain"]
     label = {"text": "A"}
@@ -244,7 +246,11 @@ def test_plain_json_rows(client, stub):
         "predictions": [{"target": "label", "value": label, "probabilities": [{"label": label, "probability": 1}]}],
         "neighbors": [{"id": {"integer": "0"}, "distance": 3}],
     }
-    assert (second, third["predictions"][0]["value"]) == ({"error": "the row has no field 'income'"}, {"text": "B"})
+    assert "no key 'income'" in second["error"]
+    assert (third["predictions"][0]["value"], third["missing"]) == ({"text": "B"}, ["age"])
+    query = {"model": "m", "rows": [{"values": [60, 30]}, {"values": [60]}]}
+    first, second = stub.Predict(json_format.ParseDict(query, pb.Query())).plain
+    assert (first.predictions[0].value.text, second.error) == ("B", "the model has 2 features, and the row has 1")
 
 
 def test_health_reflection_and_limits(client):

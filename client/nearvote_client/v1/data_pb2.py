@@ -22,29 +22,26 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dnearvote_client/v1/data.proto\x12\x0bnearvote.v1\"W\n\x05\x41rray\x12#\n\x04type\x18\x01 \x01(\x0e\x32\x15.nearvote.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0c\n\x04text\x18\x04 \x03(\t\":\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x06values\x18\x02 \x01(\x0b\x32\x12.nearvote.v1.Array\"-\n\x05Table\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.nearvote.v1.Column\"V\n\x04\x43\x65ll\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x11\n\x07\x62oolean\x18\x04 \x01(\x08H\x00\x42\x06\n\x04kind\"|\n\x08PlainRow\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x31\n\x06\x66ields\x18\x02 \x03(\x0b\x32!.nearvote.v1.PlainRow.FieldsEntry\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01*\xa4\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x03\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_TEXT\x10\x05\x12\x12\n\x0e\x44\x41TA_TYPE_TIME\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dnearvote_client/v1/data.proto\x12\x0bnearvote.v1\x1a\x1cgoogle/protobuf/struct.proto\"W\n\x05\x41rray\x12#\n\x04type\x18\x01 \x01(\x0e\x32\x15.nearvote.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0c\n\x04text\x18\x04 \x03(\t\":\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x06values\x18\x02 \x01(\x0b\x32\x12.nearvote.v1.Array\"-\n\x05Table\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.nearvote.v1.Column\"V\n\x04\x43\x65ll\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x11\n\x07\x62oolean\x18\x04 \x01(\x08H\x00\x42\x06\n\x04kind\"_\n\x08PlainRow\x12*\n\x06values\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.ListValue\x12\'\n\x06\x66ields\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct*\xa4\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x03\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_TEXT\x10\x05\x12\x12\n\x0e\x44\x41TA_TYPE_TIME\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nearvote_client.v1.data_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PLAINROW_FIELDSENTRY']._loaded_options = None
-  _globals['_PLAINROW_FIELDSENTRY']._serialized_options = b'8\001'
-  _globals['_DATATYPE']._serialized_start=457
-  _globals['_DATATYPE']._serialized_end=621
-  _globals['_ARRAY']._serialized_start=46
-  _globals['_ARRAY']._serialized_end=133
-  _globals['_COLUMN']._serialized_start=135
-  _globals['_COLUMN']._serialized_end=193
-  _globals['_TABLE']._serialized_start=195
-  _globals['_TABLE']._serialized_end=240
-  _globals['_CELL']._serialized_start=242
-  _globals['_CELL']._serialized_end=328
-  _globals['_PLAINROW']._serialized_start=330
-  _globals['_PLAINROW']._serialized_end=454
-  _globals['_PLAINROW_FIELDSENTRY']._serialized_start=409
-  _globals['_PLAINROW_FIELDSENTRY']._serialized_end=454
+  _globals['_DATATYPE']._serialized_start=458
+  _globals['_DATATYPE']._serialized_end=622
+  _globals['_ARRAY']._serialized_start=76
+  _globals['_ARRAY']._serialized_end=163
+  _globals['_COLUMN']._serialized_start=165
+  _globals['_COLUMN']._serialized_end=223
+  _globals['_TABLE']._serialized_start=225
+  _globals['_TABLE']._serialized_end=270
+  _globals['_CELL']._serialized_start=272
+  _globals['_CELL']._serialized_end=358
+  _globals['_PLAINROW']._serialized_start=360
+  _globals['_PLAINROW']._serialized_end=455
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import google.protobuf.struct_pb2
 import sys
 import typing
 
@@ -52,7 +53,7 @@ global___DataType = DataType
 
 @typing.final
 class Array(google.protobuf.message.Message):
-    """A vector or a matrix, in row-major order."""
+    """A vector or a matrix, in row-major order. A missing number is NaN, and a missing time is the lowest int64."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -62,7 +63,9 @@ class Array(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     type: global___DataType.ValueType
     data: builtins.bytes
-    """The elements, little-endian, for every type but text."""
+    """The elements, little-endian. For text it may be empty, and `text` then has the elements. Otherwise it
+    holds int32 positions in `text`, with -1 for a missing one. Predictions and ids never come that way.
+    """
     @property
     def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """One or two sizes. The first is the number of rows."""
@@ -123,7 +126,7 @@ global___Table = Table
 
 @typing.final
 class Cell(google.protobuf.message.Message):
-    """One value, for callers that write JSON."""
+    """One value, for callers that read JSON."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -152,42 +155,29 @@ global___Cell = Cell
 
 @typing.final
 class PlainRow(google.protobuf.message.Message):
-    """One query row, for callers that write JSON. Set one of the two fields, the same in every row."""
+    """One query row, for callers that write JSON. Set one of the two fields, the same in every row.
+    A null is a missing value, a date is text in ISO 8601, and a vector is a list.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    @typing.final
-    class FieldsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     VALUES_FIELD_NUMBER: builtins.int
     FIELDS_FIELD_NUMBER: builtins.int
     @property
-    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    def values(self) -> google.protobuf.struct_pb2.ListValue:
         """All the features, in the model's order."""
 
     @property
-    def fields(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    def fields(self) -> google.protobuf.struct_pb2.Struct:
         """The features by name."""
 
     def __init__(
         self,
         *,
-        values: collections.abc.Iterable[builtins.float] | None = ...,
-        fields: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        values: google.protobuf.struct_pb2.ListValue | None = ...,
+        fields: google.protobuf.struct_pb2.Struct | None = ...,
     ) -> None: ...
+    def HasField(self, field_name: typing.Literal["fields", b"fields", "values", b"values"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["fields", b"fields", "values", b"values"]) -> None: ...
 
 global___PlainRow = PlainRow

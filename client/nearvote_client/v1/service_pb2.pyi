@@ -38,6 +38,7 @@ class Settings(google.protobuf.message.Message):
     BANDWIDTH_FIELD_NUMBER: builtins.int
     TIES_FIELD_NUMBER: builtins.int
     AGGREGATE_FIELD_NUMBER: builtins.int
+    CLASS_WEIGHTS_FIELD_NUMBER: builtins.int
     k: builtins.int
     """Default 5. A query fails if this is more than the model's rows."""
     weights: builtins.str
@@ -50,6 +51,8 @@ class Settings(google.protobuf.message.Message):
     """
     aggregate: builtins.str
     """For regression: "mean" (default) or "median"."""
+    @property
+    def class_weights(self) -> global___ClassWeights: ...
     def __init__(
         self,
         *,
@@ -58,9 +61,10 @@ class Settings(google.protobuf.message.Message):
         bandwidth: builtins.float | None = ...,
         ties: builtins.str | None = ...,
         aggregate: builtins.str | None = ...,
+        class_weights: global___ClassWeights | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_aggregate", b"_aggregate"]) -> typing.Literal["aggregate"] | None: ...
     @typing.overload
@@ -75,6 +79,46 @@ class Settings(google.protobuf.message.Message):
 global___Settings = Settings
 
 @typing.final
+class ClassWeights(google.protobuf.message.Message):
+    """Multiplies each neighbour's vote. With neither field set, all classes count alike."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class GivenEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    BALANCED_FIELD_NUMBER: builtins.int
+    GIVEN_FIELD_NUMBER: builtins.int
+    balanced: builtins.bool
+    """Each class's weight is in inverse proportion to its rows."""
+    @property
+    def given(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """By label: "fraud", "7" or "true". Other classes get 1."""
+
+    def __init__(
+        self,
+        *,
+        balanced: builtins.bool = ...,
+        given: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["balanced", b"balanced", "given", b"given"]) -> None: ...
+
+global___ClassWeights = ClassWeights
+
+@typing.final
 class TrainingRows(google.protobuf.message.Message):
     """Some training rows. Every chunk of a stream has the same columns."""
 
@@ -84,11 +128,13 @@ class TrainingRows(google.protobuf.message.Message):
     TARGETS_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     ATTRIBUTES_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    UNLABELLED_FIELD_NUMBER: builtins.int
     @property
     def features(self) -> nearvote_client.v1.data_pb2.Table: ...
     @property
     def targets(self) -> nearvote_client.v1.data_pb2.Table:
-        """One column for each target."""
+        """One column for each target. A row that is missing one is left out, and counted."""
 
     @property
     def ids(self) -> nearvote_client.v1.data_pb2.Array:
@@ -98,6 +144,14 @@ class TrainingRows(google.protobuf.message.Message):
     def attributes(self) -> nearvote_client.v1.data_pb2.Table:
         """Columns that filters can use, and that play no part in the distance."""
 
+    @property
+    def weights(self) -> nearvote_client.v1.data_pb2.Array:
+        """Positive numbers that multiply the rows' votes. Only a model that was fitted with them takes them."""
+
+    @property
+    def unlabelled(self) -> nearvote_client.v1.data_pb2.Array:
+        """Booleans: the rows that have no target, for types that cannot show that themselves."""
+
     def __init__(
         self,
         *,
@@ -105,15 +159,33 @@ class TrainingRows(google.protobuf.message.Message):
         targets: nearvote_client.v1.data_pb2.Table | None = ...,
         ids: nearvote_client.v1.data_pb2.Array | None = ...,
         attributes: nearvote_client.v1.data_pb2.Table | None = ...,
+        weights: nearvote_client.v1.data_pb2.Array | None = ...,
+        unlabelled: nearvote_client.v1.data_pb2.Array | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]) -> None: ...
 
 global___TrainingRows = TrainingRows
 
 @typing.final
 class FitHeader(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class FeatureWeightsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     MODEL_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
@@ -123,6 +195,10 @@ class FitHeader(google.protobuf.message.Message):
     METRIC_FIELD_NUMBER: builtins.int
     P_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
+    FEATURES_FIELD_NUMBER: builtins.int
+    CATEGORIES_FIELD_NUMBER: builtins.int
+    FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
+    PCA_FIELD_NUMBER: builtins.int
     model: builtins.str
     """1 to 128 letters, digits, '_', '-' and '.', starting with a letter or a digit."""
     request_id: builtins.str
@@ -136,15 +212,29 @@ class FitHeader(google.protobuf.message.Message):
     numbers classify if there are at most 20 values with 5 rows each on average; otherwise the fit fails.
     """
     metric: builtins.str
-    """"euclidean" (default), "cosine", "manhattan", "chebyshev", "minkowski" or "hamming"."""
+    """"euclidean" (default), "cosine", "manhattan", "chebyshev", "minkowski", "hamming" or "gower"."""
     p: builtins.float
     """Minkowski's power. Default 2."""
     scale: builtins.str
     """"standard", "minmax", "robust" or "none". The default, "auto", standardises named columns and
-    leaves matrices as they are.
+    leaves matrices as they are; under Gower it is "minmax".
     """
+    pca: builtins.int
+    """If set, the scaled numbers are replaced by this many principal components."""
     @property
     def settings(self) -> global___Settings: ...
+    @property
+    def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The columns to use. If empty: all but those that are constant or only identify a row."""
+
+    @property
+    def categories(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Columns to treat as categories, whatever they hold."""
+
+    @property
+    def feature_weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """By name, or in a bare matrix by column number. A difference in that feature is multiplied by this."""
+
     def __init__(
         self,
         *,
@@ -156,9 +246,13 @@ class FitHeader(google.protobuf.message.Message):
         metric: builtins.str = ...,
         p: builtins.float | None = ...,
         scale: builtins.str = ...,
+        features: collections.abc.Iterable[builtins.str] | None = ...,
+        categories: collections.abc.Iterable[builtins.str] | None = ...,
+        feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        pca: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p", b"_p", "metric", b"metric", "model", b"model", "p", b"p", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_p", b"_p", "categories", b"categories", "feature_weights", b"feature_weights", "features", b"features", "metric", b"metric", "model", b"model", "p", b"p", "pca", b"pca", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
 
 global___FitHeader = FitHeader
@@ -284,12 +378,15 @@ class Receipt(google.protobuf.message.Message):
     REPLACED_FIELD_NUMBER: builtins.int
     DELETED_FIELD_NUMBER: builtins.int
     FIRST_ID_FIELD_NUMBER: builtins.int
+    LEFT_OUT_FIELD_NUMBER: builtins.int
     version: builtins.int
     inserted: builtins.int
     replaced: builtins.int
     deleted: builtins.int
     first_id: builtins.int
-    """If the rows came with no ids: they have this one and those after it."""
+    """If the rows came with no ids: they have this one and those after it, counting those left out."""
+    left_out: builtins.int
+    """Rows that had no target."""
     def __init__(
         self,
         *,
@@ -298,9 +395,10 @@ class Receipt(google.protobuf.message.Message):
         replaced: builtins.int = ...,
         deleted: builtins.int = ...,
         first_id: builtins.int | None = ...,
+        left_out: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_first_id", b"_first_id", "first_id", b"first_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_first_id", b"_first_id", "deleted", b"deleted", "first_id", b"first_id", "inserted", b"inserted", "replaced", b"replaced", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_first_id", b"_first_id", "deleted", b"deleted", "first_id", b"first_id", "inserted", b"inserted", "left_out", b"left_out", "replaced", b"replaced", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_first_id", b"_first_id"]) -> typing.Literal["first_id"] | None: ...
 
 global___Receipt = Receipt
@@ -365,6 +463,7 @@ class Query(google.protobuf.message.Message):
     WITH_PROBABILITIES_FIELD_NUMBER: builtins.int
     WITH_NEIGHBORS_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
+    REJECTED_FIELD_NUMBER: builtins.int
     model: builtins.str
     radius: builtins.float
     """Only rows at most this far away count."""
@@ -374,7 +473,9 @@ class Query(google.protobuf.message.Message):
     """In a stream: the next query belongs to the same batch. A batch is answered from one version of one model."""
     @property
     def table(self) -> nearvote_client.v1.data_pb2.Table:
-        """Named columns match the model's by name, and others are ignored. A bare matrix matches by position."""
+        """Named columns match the model's by name, in any letter case, and others are ignored. A bare matrix,
+        or columns named "0", "1" and so on, match by position.
+        """
 
     @property
     def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.PlainRow]:
@@ -384,6 +485,10 @@ class Query(google.protobuf.message.Message):
     def settings(self) -> global___Settings: ...
     @property
     def where(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Condition]: ...
+    @property
+    def rejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
+        """Rows of `table` that the caller could not fill in, counted from the start of this message. They come back as errors."""
+
     def __init__(
         self,
         *,
@@ -396,9 +501,10 @@ class Query(google.protobuf.message.Message):
         with_probabilities: builtins.bool = ...,
         with_neighbors: builtins.bool = ...,
         more: builtins.bool = ...,
+        rejected: collections.abc.Iterable[global___RowError] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_radius", b"_radius", "radius", b"radius", "settings", b"settings", "table", b"table"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_radius", b"_radius", "model", b"model", "more", b"more", "radius", b"radius", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_probabilities", b"with_probabilities"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_radius", b"_radius", "model", b"model", "more", b"more", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_probabilities", b"with_probabilities"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_radius", b"_radius"]) -> typing.Literal["radius"] | None: ...
 
 global___Query = Query
@@ -444,6 +550,8 @@ class Answer(google.protobuf.message.Message):
     DISTANCES_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     PLAIN_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    UNSEEN_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of the model that was searched."""
     first_row: builtins.int
@@ -476,7 +584,15 @@ class Answer(google.protobuf.message.Message):
     def ids(self) -> nearvote_client.v1.data_pb2.Array: ...
     @property
     def plain(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer]:
-        """Instead of fields 6 to 11, if the query had plain rows."""
+        """Instead of the arrays and tables, if the query had plain rows."""
+
+    @property
+    def missing(self) -> nearvote_client.v1.data_pb2.Table:
+        """Booleans, for each feature that some of these rows lack. It was imputed, or under Gower skipped."""
+
+    @property
+    def unseen(self) -> nearvote_client.v1.data_pb2.Table:
+        """Booleans, for each feature in which some of these rows have a category that no training row had."""
 
     def __init__(
         self,
@@ -493,9 +609,11 @@ class Answer(google.protobuf.message.Message):
         distances: nearvote_client.v1.data_pb2.Array | None = ...,
         ids: nearvote_client.v1.data_pb2.Array | None = ...,
         plain: collections.abc.Iterable[global___PlainAnswer] | None = ...,
+        missing: nearvote_client.v1.data_pb2.Table | None = ...,
+        unseen: nearvote_client.v1.data_pb2.Table | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["distances", b"distances", "ids", b"ids", "predictions", b"predictions", "probabilities", b"probabilities", "tied", b"tied"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "distances", b"distances", "errors", b"errors", "first_row", b"first_row", "ids", b"ids", "last", b"last", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "rows", b"rows", "tied", b"tied", "version", b"version"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["distances", b"distances", "ids", b"ids", "missing", b"missing", "predictions", b"predictions", "probabilities", b"probabilities", "tied", b"tied", "unseen", b"unseen"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "distances", b"distances", "errors", b"errors", "first_row", b"first_row", "ids", b"ids", "last", b"last", "missing", b"missing", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "rows", b"rows", "tied", b"tied", "unseen", b"unseen", "version", b"version"]) -> None: ...
 
 global___Answer = Answer
 
@@ -569,20 +687,30 @@ class PlainAnswer(google.protobuf.message.Message):
     PREDICTIONS_FIELD_NUMBER: builtins.int
     NEIGHBORS_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    UNSEEN_FIELD_NUMBER: builtins.int
     error: builtins.str
     """If this is set, nothing else is."""
     @property
     def predictions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Prediction]: ...
     @property
     def neighbors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Neighbor]: ...
+    @property
+    def missing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Names of features."""
+
+    @property
+    def unseen(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
         predictions: collections.abc.Iterable[global___PlainAnswer.Prediction] | None = ...,
         neighbors: collections.abc.Iterable[global___PlainAnswer.Neighbor] | None = ...,
         error: builtins.str = ...,
+        missing: collections.abc.Iterable[builtins.str] | None = ...,
+        unseen: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "neighbors", b"neighbors", "predictions", b"predictions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "missing", b"missing", "neighbors", b"neighbors", "predictions", b"predictions", "unseen", b"unseen"]) -> None: ...
 
 global___PlainAnswer = PlainAnswer
 
@@ -693,16 +821,26 @@ class ModelInfo(google.protobuf.message.Message):
 
         NAME_FIELD_NUMBER: builtins.int
         WIDTH_FIELD_NUMBER: builtins.int
+        ROLE_FIELD_NUMBER: builtins.int
+        CATEGORIES_FIELD_NUMBER: builtins.int
         name: builtins.str
         width: builtins.int
         """For a vector or a bare matrix, its number of columns; otherwise 0."""
+        role: builtins.str
+        """In use: "number", "boolean", "date", "category" or "vector".
+        Ignored: "identifier", "constant", "empty" or "unlisted".
+        """
+        categories: builtins.int
+        """For a category, how many there are."""
         def __init__(
             self,
             *,
             name: builtins.str = ...,
             width: builtins.int = ...,
+            role: builtins.str = ...,
+            categories: builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["name", b"name", "width", b"width"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["categories", b"categories", "name", b"name", "role", b"role", "width", b"width"]) -> None: ...
 
     @typing.final
     class Field(google.protobuf.message.Message):
@@ -748,6 +886,10 @@ class ModelInfo(google.protobuf.message.Message):
     BACKEND_FIELD_NUMBER: builtins.int
     BYTES_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    FIT_ID_FIELD_NUMBER: builtins.int
+    LEFT_OUT_FIELD_NUMBER: builtins.int
+    PCA_FIELD_NUMBER: builtins.int
+    HAS_ROW_WEIGHTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     version: builtins.int
     """Starts at 1, and rises with each write."""
@@ -762,8 +904,16 @@ class ModelInfo(google.protobuf.message.Message):
     """Held in host memory."""
     error: builtins.str
     """If set, the model could not be loaded, and only `name` is set besides."""
+    fit_id: builtins.str
+    """Random. It changes when the model is replaced."""
+    left_out: builtins.int
+    """The rows that the fit left out, because they had no target."""
+    pca: builtins.int
+    has_row_weights: builtins.bool
     @property
-    def features(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Feature]: ...
+    def features(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Feature]:
+        """Every column that the fit was given."""
+
     @property
     def targets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Field]: ...
     @property
@@ -787,9 +937,13 @@ class ModelInfo(google.protobuf.message.Message):
         backend: builtins.str = ...,
         bytes: builtins.int = ...,
         error: builtins.str = ...,
+        fit_id: builtins.str = ...,
+        left_out: builtins.int = ...,
+        pca: builtins.int = ...,
+        has_row_weights: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "id_type", b"id_type", "metric", b"metric", "name", b"name", "p", b"p", "rows", b"rows", "scale", b"scale", "settings", b"settings", "targets", b"targets", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "fit_id", b"fit_id", "has_row_weights", b"has_row_weights", "id_type", b"id_type", "left_out", b"left_out", "metric", b"metric", "name", b"name", "p", b"p", "pca", b"pca", "rows", b"rows", "scale", b"scale", "settings", b"settings", "targets", b"targets", "version", b"version"]) -> None: ...
 
 global___ModelInfo = ModelInfo
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..frame import MARGIN
 from ..index import Backend, Index, merge
+from ..layout.columns import Columns
 from ..layout.copies import copy_limit, count_copies
 from ..layout.points import Points
 from ..layout.shells import ERROR, OUTER, TILE_ROWS, arrange, quantise
-from ..layout.survey import NEVER_NARROW, Survey
+from ..layout.survey import Survey, may_be_narrow
 from ..layout.tree import build_tree
 from ..parallel import N_THREADS, blocks, run_all
 from ..rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
@@ -21,7 +22,7 @@ from .structs import Packed
 from .sweep import SHELLS, sweep
 from .walk import FAN_OUT, LEAF_ROWS, TREE, find_homes, walk
 
-_METRICS = ("euclidean", "cosine", "manhattan")
+_METRICS = ("euclidean", "cosine", "manhattan", "gower")
 _NO_RANGES, _NO_LIMITS, _NO_MASK = np.empty((0, 0, 3), np.int64), np.empty(0), np.empty(0, np.bool_)
 _ALL_QUERIES = np.empty(0, np.int64)
 
@@ -36,28 +37,34 @@ class CpuBackend(Backend):
 
         return FaissBackend()
 
-    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+    def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
         if space.metric.name not in _METRICS:
-            return self._faiss.host_bytes(n_rows, space, itemsize)
-        leaf_bytes = (8 if space.metric.unit_vectors else itemsize) + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)
-        value_bytes = leaf_bytes if space.n_values <= NEVER_NARROW else 1
-        return int(n_rows * (value_bytes * space.n_values + 12 + 8 * space.metric.unit_vectors))
+            return self._faiss.host_bytes(n_rows, space, like)
+        itemsize = 8 if space.metric.unit_vectors else like.values.itemsize
+        tree_bytes = (itemsize + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)) * (space.n_values + space.n_codes)
+        row_bytes = max(tree_bytes * may_be_narrow(space), len(Columns.for_screens(space, like.codes)))
+        return int(n_rows * (row_bytes + 12 + 8 * space.metric.unit_vectors))
 
     def _build(self, rows: Rows, space: Space) -> Index:
         if space.metric.name not in _METRICS:
             return self._faiss.build(rows, space)
-        points = Points(space, rows.values, space.lengths(rows.values))
+        points = Points(Columns.for_screens(space, rows.codes), rows.values, rows.codes, space.lengths(rows.values))
         survey = Survey(points)
-        return TreeIndex(rows, points) if survey.is_narrow() else ShellsIndex(rows, points, survey)
+        narrow = survey.for_tree()
+        return ShellsIndex(rows, points, survey) if narrow is None else TreeIndex(rows, narrow)
 
 
 class _CpuIndex(Index):
     backend_name = "cpu"
 
+    def __init__(self, rows: Rows, points: Points) -> None:
+        super().__init__(rows, points.space, points.lengths)
+        self._columns = points.columns
+
     def _pack_table(self, order: Array) -> Packed:
         rows, space = self.rows, self.space
         return TABLE.pack(
-            **{name: getattr(space, name) for name in ("weights", "origin", "factors", "costs")},
+            **{name: getattr(space, name) for name in ("weights", "origin", "factors", "costs", "shares", "divisor")},
             values=rows.values.view(np.uint8),
             lengths=self.lengths,
             codes=rows.codes,
@@ -65,16 +72,18 @@ class _CpuIndex(Index):
             order=order,
             n_values=space.n_values,
             n_codes=space.n_codes,
+            n_columns=len(self._columns),
             n_tags=rows.tags.shape[1],
             is_double=rows.values.dtype == np.float64,
             is_squared=space.metric.is_squared,
             is_cosine=space.metric.unit_vectors,
+            skips_missing=space.metric.skips_missing,
         )
 
     def _inputs(self, queries: Queries, k: int, live: Live | None) -> tuple[Any, ...]:
         """The first of `best.BATCH_TYPES`. An answer's arrays are the rest."""
         return (
-            self.space.points(queries.values).astype(np.float64, copy=False),
+            self._columns.of(self.space.points(queries.values).astype(np.float64, copy=False), queries.codes),
             queries.codes,
             _NO_RANGES if queries.filter is None else np.stack(queries.filter, axis=2),
             _NO_LIMITS if queries.limits is None else queries.limits,
@@ -96,10 +105,10 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
 
 class TreeIndex(_CpuIndex):
     def __init__(self, rows: Rows, points: Points) -> None:
-        super().__init__(rows, points.space, points.lengths)
+        super().__init__(rows, points)
         tree = build_tree(points, count_copies(rows), LEAF_ROWS, FAN_OUT)
         members = tree.order.reshape(-1, LEAF_ROWS)
-        leaves = _aligned((len(members), self.space.n_values, LEAF_ROWS), points.take(slice(0)).dtype)
+        leaves = _aligned((len(members), len(points.columns), LEAF_ROWS), points.take(slice(0)).dtype)
         boxes = _aligned(tree.boxes.shape, np.float64)
         boxes[...] = tree.boxes
 
@@ -134,8 +143,8 @@ class TreeIndex(_CpuIndex):
 
 class ShellsIndex(_CpuIndex):
     def __init__(self, rows: Rows, points: Points, survey: Survey) -> None:
-        super().__init__(rows, points.space, points.lengths)
-        n_values = self.space.n_values
+        super().__init__(rows, points)
+        n_values = len(points.columns)
         shells = arrange(points, count_copies(rows), *survey.cells())
         n_tiles, n_words = len(shells.tiles), -(-n_values // 4)
         panels = _aligned((n_tiles, TILE_ROWS // PANEL_ROWS, n_words, PANEL_ROWS), np.int32)
@@ -188,7 +197,7 @@ class ShellsIndex(_CpuIndex):
 
     def _share_out(self, n_queries: int, k: int) -> tuple[int, int]:
         """(Queries in a block, parts into which the tiles are split.)"""
-        query_bytes = self.space.n_values * (1 if self.space.metric.is_squared else 4)
+        query_bytes = len(self._columns) * (1 if self.space.metric.is_squared else 4)
         # A block's codes stay in the L2 cache, and its shortlists within about 30 MB.
         most = max(1, min(512, max(24, (1 << 18) // query_bytes), 200_000 // k))
         threads = min(N_THREADS, 1 + self._code_bytes * (8 + n_queries) // (16 << 20))

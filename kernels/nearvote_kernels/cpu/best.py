@@ -4,11 +4,11 @@ import numpy as np
 from numba import types
 from numba.types import boolean, float64, int32, int64, uint8
 
-from ..rows import NO_ROW, Array
+from ..rows import MISSING_CODE, NO_ROW, Array
 from ..space import LANES
 from .jit import array, compiled, inlined
 from .structs import Pointer, Record, Struct, advance, recast, start_of
-from .vectors import Vector, load, magnitude, splat, store, sum_by_halves
+from .vectors import Vector, greater, load, magnitude, splat, store, sum_by_halves, zeros_like
 
 TABLE = Struct(
     values=[uint8],  # floats or doubles
@@ -20,15 +20,19 @@ TABLE = Struct(
     origin=[float64],
     factors=[float64],
     costs=[float64],
+    shares=[float64],
+    divisor=float64,
     n_values=int64,
     n_codes=int64,
+    n_columns=int64,  # see layout/columns.py
     n_tags=int64,
     is_double=boolean,
     is_squared=boolean,
     is_cosine=boolean,
+    skips_missing=boolean,
 )
 BATCH = Struct(
-    points=[float64],
+    points=[float64],  # (n_queries, n_columns)
     codes=[int32],
     ranges=[int64],  # (n_queries, n_tags, 3) low, high, outside
     limits=[float64],
@@ -61,8 +65,14 @@ def open_batch(batch: Record, parts: tuple[Array, Array, Array, Array, Array, in
 
 
 @inlined
+def magnitude_or_zero(difference: Vector) -> Vector:
+    """0 for NaN, which is how Gower skips a missing value."""
+    return greater(magnitude(difference), zeros_like(difference))
+
+
+@inlined
 def term(table: Record, difference: Vector) -> Vector:
-    return difference * difference if table.is_squared else magnitude(difference)
+    return difference * difference if table.is_squared else magnitude_or_zero(difference)
 
 
 @inlined
@@ -140,12 +150,31 @@ def begin(batch: Record, query: int) -> float:
     return bound
 
 
+@compiled()
+def _mean_over_present(table: Record, batch: Record, query: int, row: int, key: float) -> float:
+    shared = 0.0
+    for c in range(table.n_values):
+        at = row * table.n_values + c
+        value = recast(table.values, np.float64)[at] if table.is_double else recast(table.values, np.float32)[at]
+        if not np.isnan(value - batch.points[query * table.n_columns + c]):
+            shared += table.shares[c]
+    for c in range(table.n_codes):
+        code, query_code = table.codes[row * table.n_codes + c], batch.codes[query * table.n_codes + c]
+        if code != MISSING_CODE and query_code != MISSING_CODE:
+            shared += table.shares[table.n_values + c]
+            key += table.costs[c] * (code != query_code)
+    return key / shared if shared > 0 else 1.0
+
+
 @inlined
 def consider(table: Record, batch: Record, query: int, row: int, key: float, bound: float) -> float:
     """Add the categories to an eligible row's key, and keep it if it is among the best. Returns the new bound."""
-    for c in range(table.n_codes):
-        if table.codes[row * table.n_codes + c] != batch.codes[query * table.n_codes + c]:
-            key += table.costs[c]
+    if table.skips_missing:
+        key = _mean_over_present(table, batch, query, row, key)
+    else:
+        for c in range(table.n_codes):
+            if table.codes[row * table.n_codes + c] != batch.codes[query * table.n_codes + c]:
+                key += table.costs[c]
     keys, rows = advance(batch.keys, query * batch.k), advance(batch.rows, query * batch.k)
     if key <= bound and _precedes(key, row, keys[0], rows[0]):
         replace_worst(keys, rows, batch.k, key, row)

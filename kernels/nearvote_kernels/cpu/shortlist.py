@@ -100,7 +100,7 @@ def _verify(table: Record, batch: Record, lists: Record, own: int, first: int, l
     for i in range(first, end):
         rows[i] = table.order[rows[i]]
     query, row_bytes = lists.queries[own], table.n_values * (8 if table.is_double else 4)
-    point, bound = advance(batch.points, query * table.n_values), lists.bounds[own]
+    point, bound = advance(batch.points, query * table.n_columns), lists.bounds[own]
     for i in range(first - _LOOK_AHEAD, end):
         if i + _LOOK_AHEAD < end:
             for offset in range(0, min(row_bytes + 63, 1024), 64):

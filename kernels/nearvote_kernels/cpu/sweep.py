@@ -48,7 +48,7 @@ _MEMBERS = Struct(
     offsets=[int64],  # into `words`
     thresholds=[int32],
     scores=[int32],  # (_AT_ONCE, PANEL_ROWS)
-    framed=[float64],  # (n_values) one query
+    framed=[float64],  # (n_columns) one query
     size=int64,
     stride=int64,
 )
@@ -63,11 +63,11 @@ _any_order = compiled(fastmath={"reassoc", "nsz"})
 @_any_order
 def _frame(table: Record, shells: Record, point: Pointer, cell: int, framed: Pointer) -> float:
     """As frame.to_frame. Returns the length."""
-    centre, weights = advance(shells.centres, cell * table.n_values), shells.weights
-    for column in range(table.n_values):
+    centre, weights = advance(shells.centres, cell * table.n_columns), shells.weights
+    for column in range(table.n_columns):
         framed[column] = _frame_value(point[column], centre[column], weights[column])
     squares = magnitudes = 0.0
-    for column in range(table.n_values):
+    for column in range(table.n_columns):
         squares += framed[column] * framed[column]
         magnitudes += abs(framed[column])
     return float(np.sqrt(squares)) if table.is_squared else magnitudes
@@ -81,24 +81,24 @@ def _frame_value(value: float, centre: float, weight: float) -> float:
 @_any_order
 def _enlist(table: Record, members: Record, length: float) -> None:
     """Quantise the framed query as the next member."""
-    member, framed, n_values = members.size, members.framed, table.n_values
+    member, framed, n_columns = members.size, members.framed, table.n_columns
     words = advance(members.words, member * members.stride)
     if table.is_squared:
         highest_bits = 0  # Integers vectorise, and order as these floats do.
-        for column in range(n_values):
+        for column in range(n_columns):
             highest_bits = max(highest_bits, int(np.float64(abs(framed[column])).view(np.int64)))
         scale = max(float(np.int64(highest_bits).view(np.float64)) * (1 + MARGIN) / _LEVELS, SMALLEST_SCALE)
         codes, per_step, total, squares, residuals = recast(words, np.int8), 1 / scale, 0.0, 0.0, 0.0
-        for column in range(n_values):
+        for column in range(n_columns):
             steps = framed[column] * per_step
             code = np.rint(steps)
             codes[column] = np.int32(code)
             total, squares, residuals = total + code, squares + code * code, residuals + (steps - code) ** 2
         members.scales[member], members.halves[member] = scale, per_step / 2
         members.lengths[member], members.biases[member] = np.sqrt(squares) * scale, _ROW_OFFSET * total
-        members.errors[member] = (np.sqrt(residuals) + ERROR_PER_VALUE * np.sqrt(n_values)) * scale
+        members.errors[member] = (np.sqrt(residuals) + ERROR_PER_VALUE * np.sqrt(n_columns)) * scale
     else:
-        for column in range(n_values):
+        for column in range(n_columns):
             recast(words, np.float32)[column] = framed[column]
         members.lengths[member], members.errors[member] = length, MARGIN * (length + SMALLEST_SCALE)
     if length >= CLIP / 2:
@@ -226,7 +226,7 @@ def _allocate(
         np.empty(2 * n_entries),
         np.empty(n_lists * batch.k),
     )
-    unused_rows, framed = np.zeros(batch.k, np.int64), np.empty(table.n_values)
+    unused_rows, framed = np.zeros(batch.k, np.int64), np.empty(table.n_columns)
     words, scores = np.zeros(n_lists * members.stride, np.int32), np.empty(_AT_ONCE * PANEL_ROWS, np.int32)
     lists.positions, lists.spans, lists.uppers = start_of(positions), start_of(spans), start_of(uppers)
     lists.unused_rows, members.framed = start_of(unused_rows), start_of(framed)
@@ -261,7 +261,7 @@ def sweep(
     homes = np.zeros(n_lists, np.int64)
     for own in range(n_lists):
         shortlist.open_list(table, batch, lists, own)
-        point, nearest = advance(batch.points, which[own] * table.n_values), np.inf
+        point, nearest = advance(batch.points, which[own] * table.n_columns), np.inf
         for cell in range(shells.n_cells if shells.n_cells > 1 else 0):
             length = _frame(table, shells, point, cell, members.framed)
             if length < nearest:
@@ -271,7 +271,7 @@ def sweep(
         cell, members.size = turn % shells.n_cells, 0
         for own in range(n_lists):
             if (homes[own] == cell) == (turn < shells.n_cells):
-                point = advance(batch.points, which[own] * table.n_values)
+                point = advance(batch.points, which[own] * table.n_columns)
                 length = _frame(table, shells, point, cell, members.framed)
                 if length * (1 - MARGIN) - shells.radii[cell] <= lists.reaches[own]:
                     members.lists[members.size], members.reaches[members.size] = own, lists.reaches[own]

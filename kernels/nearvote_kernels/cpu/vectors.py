@@ -73,6 +73,11 @@ def splat(_typing: Any, value: Any, width: Any) -> Any:
 
 
 @intrinsic
+def zeros_like(_typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _c, _b, _s, a: a[0].type(None)
+
+
+@intrinsic
 def load(_typing: Any, pointer: Any, width: Any) -> Any:
     """Floats or doubles, as doubles."""
     kind = _Doubles(width.literal_value)

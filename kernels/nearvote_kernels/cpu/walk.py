@@ -9,7 +9,18 @@ from numba.types import boolean, float64, int32, int64, uint8
 from ..frame import MARGIN
 from ..rows import Array
 from ..space import KEY_SLACK, LANES
-from .best import BATCH_TYPES, begin, consider, finish, is_eligible, new_batch, open_batch, table_at, term
+from .best import (
+    BATCH_TYPES,
+    begin,
+    consider,
+    finish,
+    is_eligible,
+    magnitude_or_zero,
+    new_batch,
+    open_batch,
+    table_at,
+    term,
+)
 from .jit import array, compiled, entry_point, inlined
 from .structs import Pointer, Record, Struct, advance, keep_alive, recast, start_of
 from .vectors import Vector, greater, lanes_at_most, lesser, load, lowest_bit, prefetch, splat, store
@@ -18,7 +29,7 @@ FAN_OUT = 8
 LEAF_ROWS = 32
 
 TREE = Struct(
-    leaves=[uint8],  # (n_leaves, n_values, LEAF_ROWS) floats or doubles
+    leaves=[uint8],  # (n_leaves, n_columns, LEAF_ROWS) floats or doubles
     boxes=[float64],
     first_copy=[int32],
     level_starts=[int64],
@@ -30,16 +41,28 @@ _LEVEL_BITS = 5
 
 
 @inlined
+def _loosened(table: Record, bound: float) -> float:
+    """No box or sum of terms above this holds a neighbour. A box's key is summed in another order."""
+    loose: float = bound * table.divisor * (1 + MARGIN) + KEY_SLACK
+    return loose
+
+
+@inlined
+def _box_gaps(table: Record, boxes: Pointer, point: Pointer, column: int) -> Vector:
+    target = splat(point[column], FAN_OUT)
+    nearest = greater(target, load(advance(boxes, column * FAN_OUT), FAN_OUT))
+    return lesser(nearest, load(advance(boxes, (table.n_columns + column) * FAN_OUT), FAN_OUT)) - target
+
+
+@inlined
 def _box_keys(table: Record, tree: Record, family: int, point: Pointer) -> Vector:
     """For each child, the key of the nearest point in its box."""
-    low = advance(tree.boxes, family * 2 * table.n_values * FAN_OUT)
-    high = advance(low, table.n_values * FAN_OUT)
-    keys = splat(0.0, FAN_OUT)
+    boxes, keys = advance(tree.boxes, family * 2 * table.n_columns * FAN_OUT), splat(0.0, FAN_OUT)
     for column in range(table.n_values):
-        target = splat(point[column], FAN_OUT)
-        nearest = greater(target, load(advance(low, column * FAN_OUT), FAN_OUT))
-        nearest = lesser(nearest, load(advance(high, column * FAN_OUT), FAN_OUT))
-        keys = keys + term(table, (nearest - target) * splat(table.weights[column], FAN_OUT))
+        keys = keys + term(table, _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT))
+    for c in range(table.n_codes):
+        differs = lesser(magnitude_or_zero(_box_gaps(table, boxes, point, table.n_values + c)), splat(1.0, FAN_OUT))
+        keys = keys + differs * splat(table.costs[c], FAN_OUT)
     return keys
 
 
@@ -59,28 +82,35 @@ def _quarter(table: Record, leaf: Pointer, point: Pointer, lane: int) -> Vector:
 
 
 @inlined
-def _leaf_keys(table: Record, leaf: Pointer, point: Pointer) -> Vector:
+def _leaf_hits(table: Record, leaf: Pointer, point: Pointer, bound: float, numeric_keys: Pointer) -> int:
+    """A bit for each row that may be within the bound. Stores their keys, before the categories."""
     even = _quarter(table, leaf, point, 0) + _quarter(table, leaf, point, 2)
-    return even + (_quarter(table, leaf, point, 1) + _quarter(table, leaf, point, 3))
+    keys = even + (_quarter(table, leaf, point, 1) + _quarter(table, leaf, point, 3))
+    hits: int = lanes_at_most(keys, bound)
+    if not hits:
+        return 0
+    store(numeric_keys, keys)
+    for column in range(table.n_values, table.n_columns):
+        gaps = magnitude_or_zero(load(advance(leaf, column * LEAF_ROWS), LEAF_ROWS) - splat(point[column], LEAF_ROWS))
+        keys = keys + lesser(gaps, splat(1.0, LEAF_ROWS)) * splat(table.costs[column - table.n_values], LEAF_ROWS)
+    return lanes_at_most(keys, bound) if table.n_codes else hits
 
 
 @inlined
 def _open_leaf(
     table: Record, tree: Record, batch: Record, query: int, leaf: int, bound: float, spare: Pointer
 ) -> float:
-    point, start = advance(batch.points, query * table.n_values), leaf * table.n_values * LEAF_ROWS
+    point, start = advance(batch.points, query * table.n_columns), leaf * table.n_columns * LEAF_ROWS
+    loose = _loosened(table, bound)
     if tree.is_double:
-        keys = _leaf_keys(table, advance(recast(tree.leaves, np.float64), start), point)
+        hits = _leaf_hits(table, advance(recast(tree.leaves, np.float64), start), point, loose, spare)
     else:
-        keys = _leaf_keys(table, advance(recast(tree.leaves, np.float32), start), point)
+        hits = _leaf_hits(table, advance(recast(tree.leaves, np.float32), start), point, loose, spare)
     batch.verified[query] += LEAF_ROWS
-    hits = lanes_at_most(keys, bound)
-    if hits:
-        store(spare, keys)
     while hits:
         i = lowest_bit(hits)
         hits &= hits - 1
-        if spare[i] <= bound:
+        if spare[i] <= _loosened(table, bound):
             row = table.order[leaf * LEAF_ROWS + i]
             if is_eligible(table, batch, query, row):
                 bound = consider(table, batch, query, row, spare[i], bound)
@@ -90,10 +120,10 @@ def _open_leaf(
 @inlined
 def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
     if level:
-        n_bytes = 16 * table.n_values * FAN_OUT
+        n_bytes = 16 * table.n_columns * FAN_OUT
         start = advance(recast(tree.boxes, np.uint8), (tree.level_starts[level - 1] + node) * n_bytes)
     else:
-        n_bytes = (8 if tree.is_double else 4) * table.n_values * LEAF_ROWS
+        n_bytes = (8 if tree.is_double else 4) * table.n_columns * LEAF_ROWS
         start = advance(tree.leaves, node * n_bytes)
     for offset in range(0, n_bytes, 64):
         prefetch(advance(start, offset))
@@ -104,12 +134,12 @@ def _walk_one(
     table: Record, tree: Record, batch: Record, query: int, nodes: Pointer, boxes: Pointer, spare: Pointer
 ) -> None:
     """`nodes` and `boxes` are a stack of (node, level) and of box keys. Leaves are on level 0."""
-    point = advance(batch.points, query * table.n_values)
+    point = advance(batch.points, query * table.n_columns)
     bound = begin(batch, query)
     nodes[0], boxes[0], size = tree.n_levels, 0.0, 1
     while size:
         size -= 1
-        loose_bound = bound * (1 + MARGIN) + KEY_SLACK  # A box's key is summed in another order.
+        loose_bound = _loosened(table, bound)
         if boxes[size] > loose_bound:
             continue
         node, level = nodes[size] >> _LEVEL_BITS, nodes[size] & (1 << _LEVEL_BITS) - 1
@@ -169,7 +199,7 @@ def find_homes(table_address: int, tree_address: int, points: Array, homes: Arra
     table, tree = table_at(table_address), _tree_at(tree_address)
     keys = np.empty(FAN_OUT)
     for query in range(len(points)):
-        node, point = 0, advance(start_of(points), query * table.n_values)
+        node, point = 0, advance(start_of(points), query * table.n_columns)
         for level in range(tree.n_levels - 1, 0, -1):
             # An absent child repeats the box before it, so it is never the first of the nearest.
             store(start_of(keys), _box_keys(table, tree, tree.level_starts[level] + node, point))

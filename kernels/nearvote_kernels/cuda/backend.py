@@ -24,7 +24,7 @@ class CudaBackend(Backend):
             except (cupy.cuda.compiler.CompileException, MemoryError) as error:
                 raise BackendUnavailableError(f"the kernels cannot run on {self.device.name}: {error}") from error
 
-    def host_bytes(self, n_rows: int, space: Space, itemsize: int) -> int:
+    def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
         return n_rows * (9 + 8 * space.metric.unit_vectors)
 
     def _build(self, rows: Rows, space: Space) -> CudaIndex:

@@ -34,7 +34,7 @@ class CudaIndex(Index):
         """A query that overflows goes on to the next of these, with the bound that it has reached."""
         n_cells = len(resident.layout.cells.centres) if resident.layout else 0
         row_bytes = 16 * self.space.n_values + 4 * self.space.n_codes + 17 * self.rows.tags.shape[1]
-        self._bytes_per_query = row_bytes + n_cells * (self.space.n_values + 48)
+        self._bytes_per_query = row_bytes + n_cells * (len(resident.columns) + 48)
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         search = partial(self._search_on_device, live=live, copies=copy_limit(queries, k, live))
@@ -85,7 +85,7 @@ class CudaIndex(Index):
         layout = self.resident.layout
         if layout is None or len(layout.cells.centres) == 1:
             return None
-        return layout.cells.nearest(self.space.points(queries.values))
+        return layout.cells.nearest(self.resident.columns.of(self.space.points(queries.values), queries.codes))
 
     def _spans(self, homes: Array, seed_rows: int) -> Array:
         assert self.resident.layout is not None

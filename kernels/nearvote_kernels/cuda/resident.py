@@ -9,10 +9,11 @@ import numpy as np
 
 from ..errors import OutOfMemoryError
 from ..frame import MARGIN
+from ..layout.columns import Columns
 from ..layout.copies import count_copies
 from ..layout.points import Points
 from ..layout.shells import LEVELS, TILE_ROWS, Shells, arrange, quantise
-from ..layout.survey import ALWAYS_NARROW, Survey
+from ..layout.survey import Survey, may_be_wide
 from ..layout.tree import build_tree
 from ..rows import Array, Rows
 from ..space import Space
@@ -28,11 +29,12 @@ _MOST_PADDING = 128 * TILE_ROWS
 
 def device_bytes(rows: Rows, space: Space) -> tuple[int, int]:
     """(Bytes that must be on the card, bytes of the rows as given, which may stay on the host.)"""
-    has_codes = space.metric.is_squared and space.n_values > ALWAYS_NARROW
-    code_bytes = ceil_div(space.n_values, _STEP_COLUMNS) * _STEP_COLUMNS * has_codes
+    n_columns = len(Columns.for_screens(space, rows.codes))
+    code_bytes = ceil_div(n_columns, _STEP_COLUMNS) * _STEP_COLUMNS * (space.metric.is_squared and may_be_wide(space))
+    box_bytes = (space.n_values + space.n_codes) // 7 * space.metric.skips_missing  # Its tree may be of any width.
     n_positions = len(rows) + min(_MOST_PADDING, len(rows) // 8) + TILE_ROWS
-    needed = n_positions * (code_bytes + BYTES_PER_ROW) + rows.codes.nbytes + rows.tags.nbytes
-    return needed + 8 * space.n_values * (4 + min(128, 1 + len(rows) // 1024)), rows.values.nbytes
+    needed = n_positions * (code_bytes + box_bytes + BYTES_PER_ROW) + rows.codes.nbytes + rows.tags.nbytes
+    return needed + 8 * n_columns * (7 + min(128, 1 + len(rows) // 1024)), rows.values.nbytes
 
 
 class Resident:
@@ -50,7 +52,8 @@ class Resident:
             "lengths": cupy.empty(len(rows) if space.metric.unit_vectors else 0, np.float64),
             "codes": upload(rows.codes),
             "tags": upload(rows.tags),
-            **{name: upload(getattr(space, name)) for name in ("weights", "origin", "factors", "costs")},
+            **{name: upload(getattr(space, name)) for name in ("weights", "origin", "factors", "costs", "shares")},
+            "divisor": space.divisor,
             "degree": space.metric.degree,
             "n_values": space.n_values,
             "n_codes": space.n_codes,
@@ -60,14 +63,17 @@ class Resident:
         }
         lengths = fields["lengths"]
         if space.metric.unit_vectors:
-            unordered = Struct("Table", **fields, copies=None, order=None, unit=1.0)
+            unordered = Struct("Table", **fields, copies=None, order=None, unit=1.0, extras=None, n_columns=0)
             self.kernels["measure_rows"]((ceil_div(len(rows), 16),), unordered, lengths, len(rows))
         self.lengths: Array = cupy.asnumpy(lengths)
 
-        points = Points(space, values, lengths, cupy, cupy.asnumpy, device.scratch_bytes // 64, threads=1)
+        columns, block_values = Columns.for_screens(space, rows.codes), device.scratch_bytes // 64
+        points = Points(columns, values, fields["codes"], lengths, cupy, cupy.asnumpy, block_values, threads=1)
         copies, survey = count_copies(rows), Survey(points)
-        order, unit = self._plant(points, copies) if survey.is_narrow() else self._code(points, copies, survey)
-        self.n_positions = len(order)
+        narrow = survey.for_tree()
+        order, unit = self._code(points, copies, survey) if narrow is None else self._plant(narrow, copies)
+        self.n_positions, self.columns = len(order), (narrow or points).columns
+        fields |= {"extras": upload(self.columns.extras), "n_columns": len(self.columns)}
         self.table = Struct("Table", **fields, copies=upload(copies), order=upload(order), unit=unit)
 
     def _place_values(self, device: Device) -> Any:
@@ -100,7 +106,7 @@ class Resident:
         return tree.order, 1.0
 
     def _code(self, points: Points, copies: Array, survey: Survey) -> tuple[Array, float]:
-        metric, n_values = self.space.metric, self.space.n_values
+        metric, n_values = self.space.metric, len(points.columns)
         self.layout = layout = arrange(points, copies, *survey.cells())
         n_steps = ceil_div(n_values, _STEP_COLUMNS) if metric.is_squared else 0
         fragments = cupy.empty((len(layout.tiles), n_steps, 8, 8, 4, 2, 8), np.int8)

@@ -8,7 +8,7 @@ import numpy as np
 from ..certify import scan
 from ..errors import DeviceFaultError
 from ..metrics import METRIC_NAMES, metric_named
-from ..rows import Array, Filter, Live, Queries, Rows
+from ..rows import MISSING_CODE, Array, Filter, Live, Queries, Rows
 from ..space import Space
 from .index import CudaIndex
 from .search import Method
@@ -30,6 +30,8 @@ def check_kernels(build: Callable[[Rows, Space], CudaIndex]) -> None:
         values[0, 1] = 0
         values[-1], codes[-1], tags[-1] = values[0], codes[0], tags[0]
         values[-1, 1] = 1e-40
+        if metric_named(name).skips_missing:
+            values[1::5, 2], codes[2::7] = np.nan, MISSING_CODE
         space = Space(metric_named(name, p=3), generator.uniform(0.5, 2, n_values), [0.25])
         index = build(Rows(values[:_N_ROWS], codes[:_N_ROWS], tags=tags[:_N_ROWS]), space)
         _check_index(index, Queries(values[::-1], codes[::-1], Filter.of(tags[::-1], tags[::-1])))

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from .. import frame, space
-from ..layout import shells
+from .. import frame, rows, space
+from ..layout import columns, shells
 from ..metrics import Metric, metric_named
 
 OPTIONS = ("--std=c++17",)
@@ -15,6 +15,8 @@ _HEADERS = ("ptx.cuh", "arguments.cuh", "candidates.cuh", "key.cuh")
 _CONSTANTS = {
     "int LANES": space.LANES,
     "int TILE_ROWS": shells.TILE_ROWS,
+    "int ITSELF": columns.ITSELF,
+    "int MISSING_CODE": rows.MISSING_CODE,
     "int LEVELS": shells.LEVELS,
     "double KEY_SLACK": space.KEY_SLACK,
     "float MARGIN": frame.MARGIN,
@@ -37,7 +39,8 @@ def common_source() -> str:
 
 def metric_source(metric: Metric, is_double: bool) -> str:
     """The kernels that read rows, for one metric and one type of value. Minkowski's p is an argument."""
-    return _assemble(metric, is_double, ("verify.cu", "screen_float.cu", "walk.cu"))
+    screen = () if metric.skips_missing else ("screen_float.cu",)
+    return _assemble(metric, is_double, ("verify.cu", *screen, "walk.cu"))
 
 
 def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
@@ -49,6 +52,7 @@ def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
         f"#define FOLD_IS_MAX {int(metric.fold is np.maximum)}",
         f"#define IS_NORM {int(metric.is_norm)}",
         f"#define IS_COSINE {int(metric.unit_vectors)}",
+        f"#define SKIPS_MISSING {int(metric.skips_missing)}",
         f"#define IS_DOUBLE {int(is_double)}",
     ]
     lines += [f'#line 1 "{name}"\n{read(name)}' for name in _HEADERS + kernels]

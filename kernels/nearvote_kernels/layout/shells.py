@@ -33,7 +33,7 @@ class Cells:
     centres: Array
     """(n_cells, n_values) float64 points."""
     weights: Array
-    """The space's weights times `unit`."""
+    """The columns' weights times `unit`."""
     unit: float
 
     @cached_property
@@ -68,7 +68,7 @@ class Shells:
 def arrange(points: Points, copies: Array, centres: Array, unit: float) -> Shells:
     """Order the rows by cell, and within it by length."""
     xp, n_cells = points.xp, len(centres)
-    cells = Cells(centres, points.space.weights * unit, unit)
+    cells = Cells(centres, points.columns.weights * unit, unit)
     placed_centres, weights = xp.asarray(centres), xp.asarray(cells.weights)
     homes, lengths = np.zeros(len(points), np.int64), np.empty(len(points), np.float32)
 
@@ -103,7 +103,7 @@ def quantise(points: Points, shells: Shells, store: Callable[[slice, Array, Arra
 
     The codes are int8 (n_tiles, TILE_ROWS, n_values). Padding repeats a row of its tile.
     """
-    xp, n_values = points.xp, points.space.n_values
+    xp, n_values = points.xp, len(points.columns)
     centres, weights = xp.asarray(shells.cells.centres), xp.asarray(shells.cells.weights)
     members = shells.order.reshape(-1, TILE_ROWS)
     allowance = ERROR_PER_VALUE * n_values ** (0.5 if points.space.metric.is_squared else 1)

@@ -1,15 +1,18 @@
 """What a small sample says about the rows: which layout suits them, and where their clusters lie."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ..frame import CLIP, sample_rows, unit_for
 from ..rows import Array
+from ..space import Space
+from .columns import Columns
 from .points import Points
 
-ALWAYS_NARROW = 10
-NEVER_NARROW = 32
+_ALWAYS_NARROW = 10
+_NEVER_NARROW = 32
 _NARROW_DIMENSION = 7.5
 _MAX_CELLS = 128
 _CELL_ROWS = 1024
@@ -17,11 +20,21 @@ _TOLERATED_ERROR = 0.025
 """A cell is split while int8 rounding exceeds this share of the distance to a near row."""
 
 
+def may_be_wide(space: Space) -> bool:
+    """The screens have no place for a missing value."""
+    return space.n_values + space.n_codes > _ALWAYS_NARROW and not space.metric.skips_missing
+
+
+def may_be_narrow(space: Space) -> bool:
+    return space.n_values + space.n_codes <= _NEVER_NARROW or space.metric.skips_missing
+
+
 class Survey:
     def __init__(self, points: Points) -> None:
-        self._n_rows, self._n_values = points.values.shape
-        self._weights = points.space.weights
-        if self._n_values > ALWAYS_NARROW:
+        """`points` has the columns for screens."""
+        self._points, self._n_rows, self._n_values = points, len(points), len(points.columns)
+        self._weights = points.columns.weights
+        if may_be_wide(points.space):
             is_small = self._n_rows < 2 * _CELL_ROWS  # It will be one cell, and needs only a centre.
             rows = sample_rows(len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values))
             self._sample = points.to_host(points.take(rows)).astype(np.float64)
@@ -35,10 +48,15 @@ class Survey:
     def _nearest(self) -> Array:
         return _nearest_distances(self._framed)
 
-    def is_narrow(self) -> bool:
-        """Whether boxes will prune well: few columns, or a few more that move together."""
-        if not ALWAYS_NARROW < self._n_values <= NEVER_NARROW:
-            return bool(self._n_values <= ALWAYS_NARROW)
+    def for_tree(self) -> Points | None:
+        """The points as a tree sees them, if its boxes will prune well."""
+        return replace(self._points, columns=Columns.remainders(self._points.space)) if self._is_narrow() else None
+
+    def _is_narrow(self) -> bool:
+        """Few columns, or a few more that move together."""
+        space = self._points.space
+        if not (may_be_wide(space) and may_be_narrow(space)):
+            return may_be_narrow(space)
         if self._n_rows < 4 * _CELL_ROWS:
             return False
         # The maximum-likelihood estimate of intrinsic dimension, from ratios of neighbour distances.

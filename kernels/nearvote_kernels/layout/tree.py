@@ -4,6 +4,7 @@ The tree has no pointers. Every leaf but the last is full, and the children of n
 are nodes i * fan_out onwards on the level below.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ from .points import Points
 
 _SAMPLED = 32
 """Rows of a node that are looked at to choose its column."""
+_CATEGORY_SPREAD = 3.0
+"""A mismatch counts for more than a difference of that size, since splitting on it leaves a gap."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,10 @@ class Tree:
 
 
 def build_tree(points: Points, copies: Array, leaf_rows: int, fan_out: int) -> Tree:
-    n_rows, n_values = points.values.shape
+    n_rows, n_values = len(points), len(points.columns)
     n_leaves = -(-n_rows // leaf_rows)
     order = np.full(n_leaves * leaf_rows, NO_ROW)
-    order[:n_rows] = _kd_order(points, leaf_rows) if n_values else np.arange(n_rows)
+    order[:n_rows] = _kd_order(points, leaf_rows)
     leaves = order.reshape(n_leaves, leaf_rows)
     low, high = np.empty((2, n_leaves, n_values))
 
@@ -44,8 +47,8 @@ def build_tree(points: Points, copies: Array, leaf_rows: int, fan_out: int) -> T
         members = points.take(np.where(leaves[block] == NO_ROW, order[n_rows - 1], leaves[block]).T)
         low[block], high[block] = points.to_host(members.min(axis=0)), points.to_host(members.max(axis=0))
 
-    if n_values:
-        points.each_block(bound, n_leaves, leaf_rows)
+    points.each_block(bound, n_leaves, leaf_rows)
+    low[np.isnan(low)], high[np.isnan(high)] = -np.inf, np.inf  # A missing value is near any other.
     first = first_copies(copies, leaves)
     boxes, firsts = list[Array](), list[Array]()
     while len(first) > 1 or len(boxes) < 2:
@@ -66,55 +69,88 @@ def _families(nodes: Array, fan_out: int, **padding: Any) -> Array:
 
 def _kd_order(points: Points, leaf_rows: int) -> Array:
     """Halve the rows on the host until a slab fits a block, then finish each slab where the rows are."""
-    n_rows, n_values = points.values.shape
-    sample = points.to_host(points.take(sample_rows(n_rows, 256))).astype(np.float64)
-    weights = points.space.weights
+    n_rows, n_columns, n_values = len(points), len(points.columns), points.space.n_values
+    take = _without_gaps(points)
+    sample = points.to_host(take(sample_rows(n_rows, 256))).astype(np.float64)
+    weights = points.columns.weights * np.where(np.arange(n_columns) < n_values, 1, _CATEGORY_SPREAD)
     weights = (weights * unit_for((sample - np.median(sample, axis=0)) * weights)).clip(0, CLIP**8)
     order = np.arange(n_rows)
     node_rows = leaf_rows << (-(-n_rows // leaf_rows) - 1).bit_length()
 
     def halve_large(node: slice) -> None:
         rows = order[node]
+
+        def gather(columns: Array) -> Array:
+            parts = [rows[block] for block in blocks(len(rows), points.block_values // n_columns)]
+            return np.concatenate([np.array(points.to_host(take(part)[:, int(columns[0])])) for part in parts])[None]
+
         if len(rows) > node_rows // 2:
-            sampled = points.to_host(points.take(rows[:: max(1, len(rows) // 1024)]))
-            column = int(_widest_columns(sampled[:, None], weights)[0])
-            keys = np.empty(len(rows), points.take(slice(0, 0)).dtype)
-            for block in blocks(len(rows), points.block_values // n_values):
-                keys[block] = points.to_host(points.take(rows[block])[:, column])
+            sampled = points.to_host(take(rows[:: max(1, len(rows) // 1024)]))
+            keys = _split_keys(sampled[:, None], weights, n_values, gather)[0]
             order[node] = rows[np.argpartition(keys, node_rows // 2)]
 
     def finish(slab: slice) -> None:
-        within = _order_slab(points, points.take(order[slab]), weights, node_rows, leaf_rows)
+        within = _order_slab(points, take(order[slab]), weights, node_rows, leaf_rows)
         order[slab] = order[slab][points.to_host(within)]
 
-    while node_rows > leaf_rows and node_rows * max(4, n_values) > 4 * points.block_values:
+    while node_rows > leaf_rows and node_rows * max(4, n_columns) > 4 * points.block_values:
         run_all(halve_large, blocks(n_rows, node_rows), points.threads)
         node_rows //= 2
     run_all(finish, blocks(n_rows, node_rows), points.threads)
     return order
 
 
+def _without_gaps(points: Points) -> Callable[[Array], Array]:
+    """`points.take`, with missing values moved far out, so that they end up in leaves of their own."""
+    if not points.space.metric.skips_missing:
+        return points.take
+    sample = np.nan_to_num(points.to_host(points.take(sample_rows(len(points), 256))).astype(np.float64))
+    far = points.xp.asarray(sample.max(axis=0) + np.ptp(sample, axis=0))
+
+    def take(rows: Array) -> Array:
+        columns = points.take(rows)
+        return points.xp.where(points.xp.isnan(columns), far, columns)  # type: ignore[no-any-return]
+
+    return take
+
+
 def _order_slab(points: Points, slab: Array, weights: Array, node_rows: int, leaf_rows: int) -> Array:
     """Halve all the nodes of a level at once, down to the leaves."""
     xp = points.xp
-    n_rows, n_values = slab.shape
+    n_rows, n_columns = slab.shape
     order: Array = xp.arange(n_rows)
     weights, flat = xp.asarray(weights), slab.reshape(-1)
+
+    def halved(nodes: Array) -> Array:
+        samples, starts = slab[nodes[:, :: max(1, nodes.shape[1] // _SAMPLED)].T], nodes * n_columns
+        keys = _split_keys(samples, weights, points.space.n_values, lambda columns: flat[starts + columns[:, None]])
+        ranks = xp.argpartition(keys, node_rows // 2, axis=1) + xp.arange(len(nodes))[:, None] * nodes.shape[1]
+        return nodes.reshape(-1)[ranks.reshape(-1)]  # type: ignore[no-any-return]
+
     while node_rows > leaf_rows:
         whole = n_rows // node_rows * node_rows
         for part, width in ((slice(0, whole), node_rows), (slice(whole, n_rows), n_rows - whole)):
             if part.stop > part.start and width > node_rows // 2:
-                nodes = order[part].reshape(-1, width)
-                columns = _widest_columns(slab[nodes[:, :: max(1, width // _SAMPLED)].T], weights)
-                ranks = xp.argpartition(flat[nodes * n_values + columns[:, None]], node_rows // 2, axis=1)
-                order[part] = order[part][(ranks + xp.arange(len(nodes))[:, None] * width).reshape(-1)]
+                order[part] = halved(order[part].reshape(-1, width))
         node_rows //= 2
     return order
 
 
-def _widest_columns(samples: Array, weights: Array) -> Array:
-    """For samples (n_sampled, n_nodes, n_values), the column over which each node spreads most."""
+def _split_keys(samples: Array, weights: Array, n_values: int, gather: Callable[[Array], Array]) -> Array:
+    """What to halve each node by: the column over which its samples (n_sampled, n_nodes, n_columns) spread most.
+
+    `gather` takes a column for each node, and gives the values (n_nodes, node_rows) there.
+    """
     offsets = samples.astype(np.float64)
     offsets -= offsets.mean(axis=0)
-    widest: Array = (abs(offsets).sum(axis=0) * weights).argmax(axis=1)
-    return widest
+    offsets[..., n_values:] = samples[..., n_values:] != samples[::-1, :, n_values:]
+    spreads = abs(offsets).sum(axis=0) * weights
+    widest = spreads.argmax(axis=1)
+    if n_values in (0, len(weights)):
+        return gather(widest)
+    # A category that straddles the middle is cut along the widest number, so that its two parts do not overlap.
+    keys = gather(spreads[:, :n_values].argmax(axis=1)).astype(np.float64)
+    keys -= keys.min(axis=1)[:, None]
+    keys /= keys.max(axis=1)[:, None] * 2 + 1e-300
+    keys += gather(widest) * (widest >= n_values)[:, None]
+    return keys

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nearvote_client.arrays import find_missing
 from nearvote_client.errors import InvalidInputError, RowError
 from nearvote_client.wire import TEXT, TIME, Array
 
@@ -33,6 +34,8 @@ def conform(values: Array, kind: str, what: str) -> Array:
         raise InvalidInputError(f"{what} must be one column")
     if not len(values):
         return np.empty(0, KINDS[kind])
+    for row in np.flatnonzero(find_missing(values))[:1].tolist():
+        raise RowError(row, f"{what} is missing")
     if (kind_of(values), kind) == ("text", "times"):
         values = _parse_times(values, what)
     given = kind_of(values)

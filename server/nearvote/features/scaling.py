@@ -17,7 +17,7 @@ def check_scale(scale: str) -> None:
 
 
 def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Array]:
-    """(factors, origin) of finite values. Only cosine depends on the origin."""
+    """(factors, origin) of finite values; minmax also skips NaN. Only cosine depends on the origin."""
     check_scale(scale)
     scaled = is_plain if scale == "auto" else np.full(len(is_plain), scale != "none")
     factors, origin = np.ones(len(scaled)), np.zeros(len(scaled))
@@ -32,7 +32,7 @@ def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Ar
 
     low, high = np.full(len(scaled), np.inf), np.full(len(scaled), -np.inf)
     for block in blocks():
-        low, high = np.minimum(low, block.min(axis=1)), np.maximum(high, block.max(axis=1))
+        low, high = np.fmin(low, np.fmin.reduce(block, axis=1)), np.fmax(high, np.fmax.reduce(block, axis=1))
     centre, spread = (low, high - low) if scale == "minmax" else _moments(blocks, low, high, len(values))
     if scale == "robust":
         quartiles = [np.quantile(column.astype(np.float64), [0.25, 0.5, 0.75]) for column in values.T]

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from nearvote_client.errors import EmptyModelError, InvalidInputError, NoNeighborsError, RowError
 from nearvote_client.where import Conditions
-from nearvote_client.wire import CHUNK_BYTES, TEXT, Array, Table
+from nearvote_client.wire import CHUNK_BYTES, TEXT, Array, Table, stack_tables, take_rows
 from nearvote_kernels import Queries
 
+from ..features.cells import Faults
 from ..features.conditions import as_filter
 from ..prediction.settings import Settings
 from ..prediction.vote import classify, regress, weigh
@@ -30,25 +31,45 @@ class Question:
     with_predictions: bool = True
     with_probabilities: bool = False
     with_neighbors: bool = False
+    rejected: Faults = field(default_factory=dict)
+
+    @property
+    def n_rows(self) -> int:
+        return len(next(iter(self.table.values())))
 
 
 @dataclass
 class Answers:
-    """For consecutive rows. `errors` counts rows from the first of them."""
+    """For consecutive rows. `errors` counts rows from the first of them. The keys are fields of `Answer`."""
 
     n_rows: int
     errors: dict[int, RowError]
-    predictions: Table = field(default_factory=dict)
-    tied: Table = field(default_factory=dict)
-    probabilities: Table = field(default_factory=dict)
-    neighbors: Table = field(default_factory=dict)
-    """"distances" and "ids"."""
+    tables: dict[str, Table] = field(default_factory=dict)
+    arrays: Table = field(default_factory=dict)
+
+    def put(self, table: str, column: str, array: Array) -> None:
+        self.tables.setdefault(table, {})[column] = array
+
+    def all_arrays(self) -> list[Array]:
+        return [array for table in (*self.tables.values(), self.arrays) for array in table.values()]
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        sizes, errors, start = [part.n_rows for part in parts], dict[int, RowError](), 0
+        for part in parts:
+            errors |= {start + row: error for row, error in part.errors.items()}
+            start += part.n_rows
+        names = dict.fromkeys(name for part in parts for name in part.tables)
+        tables = {name: stack_tables([part.tables.get(name, {}) for part in parts], sizes) for name in names}
+        return cls(start, errors, tables, stack_tables([part.arrays for part in parts], sizes))
 
 
 def answer(snapshot: Snapshot, question: Question) -> Iterator[Answers]:
     """At least one block, even for no rows."""
     definition = snapshot.definition
-    settings = replace(definition.recipe.settings, **question.overrides)
+    settings = replace(definition.settings, **question.overrides)
     _require_rows(snapshot)
     if settings.k > snapshot.n_rows:
         raise InvalidInputError(f"k is {settings.k}, and the model has only {snapshot.n_rows} rows")
@@ -56,17 +77,30 @@ def answer(snapshot: Snapshot, question: Question) -> Iterator[Answers]:
         raise InvalidInputError(f"the radius must be 0 or more, not {question.radius}")
     if question.with_probabilities and not snapshot.classes:
         raise InvalidInputError("the model regresses, so it has no probabilities")
-    values = definition.schema.matrix(question.table)
+    if "class_weights" in question.overrides:
+        snapshot.check_class_weights(settings)
+    values, codes, faults, flags = definition.encoder.query_rows(question.table)
+    faults |= question.rejected
     limit = None if question.radius is None else definition.space.highest_key(question.radius)
-    queries = Queries(values, None, as_filter(question.conditions, definition.fields, len(values)), limit)
+    queries = Queries(values, codes, as_filter(question.conditions, definition.fields, len(values)), limit)
 
     n_classes = sum(len(classes.labels) for classes in snapshot.classes.values())
     row_cells = settings.k * len(definition.fields) + n_classes * question.with_probabilities
-    step = max(1, _CELLS_AT_ONCE // row_cells)
-    for start in range(0, max(1, len(values)), step):
-        block = queries if len(values) <= step else queries[start : start + step]
-        errors = definition.schema.faults(block.values, definition.space)
-        yield _decide(snapshot, question, settings, _search(snapshot, block, errors, settings.k), errors)
+    for rows in _steps(len(values), _CELLS_AT_ONCE // row_cells):
+        block, errors = queries if rows.stop - rows.start == len(values) else queries[rows], _errors_in(faults, rows)
+        answers = _decide(snapshot, question, settings, _search(snapshot, block, errors, settings.k), errors)
+        answers.tables |= {kind: take_rows(table, rows) for kind, table in flags.items() if table}
+        yield answers
+
+
+def _steps(total: int, size: int) -> Iterator[slice]:
+    size = max(1, size)
+    return (slice(start, min(start + size, total)) for start in range(0, max(1, total), size))
+
+
+def _errors_in(faults: Faults, rows: slice) -> dict[int, RowError]:
+    own = filter(faults.__contains__, range(rows.start, rows.stop) if faults else ())
+    return {row - rows.start: RowError(row - rows.start, faults[row]) for row in own}
 
 
 def _require_rows(snapshot: Snapshot) -> None:
@@ -99,22 +133,27 @@ def _decide(
     answers = Answers(len(distances), {r: errors.get(r) or NoNeighborsError(r, reason) for r in unanswered.tolist()})
     if question.with_neighbors:
         found.ids[distances == np.inf] = "" if found.ids.dtype == TEXT else -1
-        answers.neighbors = {"distances": distances, "ids": found.ids}
+        answers.arrays = {"distances": distances, "ids": found.ids}
     if not question.with_predictions:
         return answers
     weights = weigh(distances, settings)
+    if snapshot.definition.has_row_weights:
+        weights *= snapshot.definition.fields[-1].decode(found.tags[:, :, -1])
     for column, target in enumerate(snapshot.definition.targets):
         tags = found.tags[:, :, column]
         if target.task == "regress":
-            answers.predictions[target.name] = regress(target.decode(tags), weights, settings.aggregate)
+            answers.put("predictions", target.name, regress(target.decode(tags), weights, settings.aggregate))
             continue
         classes = snapshot.classes[target.name]
-        vote = classify(classes.positions_of(tags), len(classes.labels), weights, distances, settings.ties)
-        labels = answers.predictions[target.name] = classes.labels[vote.winners]
+        positions = classes.positions_of(tags)
+        votes = weights * classes.weights_at(positions, settings.class_weights)
+        vote = classify(positions, len(classes.labels), votes, distances, settings.ties)
+        labels = classes.labels[vote.winners]
         labels[unanswered] = "" if labels.dtype == TEXT else np.zeros((), labels.dtype)
-        answers.tied[target.name] = vote.tied
+        answers.put("predictions", target.name, labels)
+        answers.put("tied", target.name, vote.tied)
         if question.with_probabilities:
-            answers.probabilities[target.name] = vote.probabilities(len(classes.labels))
+            answers.put("probabilities", target.name, vote.probabilities(len(classes.labels)))
     return answers
 
 
@@ -129,18 +168,14 @@ class DistanceBlock:
 def distance_blocks(snapshot: Snapshot, table: Table, places: Places) -> Iterator[DistanceBlock]:
     """At least one block, even for no rows or no columns."""
     definition, n_columns = snapshot.definition, len(places.rows)
-    values = definition.schema.matrix(table)
-    height = max(1, CHUNK_BYTES // 8 // max(1, min(n_columns, _BLOCK_COLUMNS)))
-    for first_row in range(0, max(1, len(values)), height):
-        block = values[first_row : first_row + height]
-        errors = definition.schema.faults(block, definition.space)
-        sound = _sound_rows(len(block), errors)
-        queries = Queries(block[sound])
-        for first in range(0, max(1, n_columns), _BLOCK_COLUMNS):
-            columns = slice(first, min(first + _BLOCK_COLUMNS, n_columns))
-            keys = np.full((len(block), columns.stop - first), np.nan)
+    values, codes, faults, _ = definition.encoder.query_rows(table)
+    for rows in _steps(len(values), CHUNK_BYTES // 8 // max(1, min(n_columns, _BLOCK_COLUMNS))):
+        block, errors = Queries(values[rows], codes[rows]), _errors_in(faults, rows)
+        queries = block[sound := _sound_rows(len(block), errors)]
+        for columns in _steps(n_columns, _BLOCK_COLUMNS):
+            keys = np.full((len(block), columns.stop - columns.start), np.nan)
             keys[sound] = snapshot.key_matrix(queries, Places(places.segments[columns], places.rows[columns]))
-            yield DistanceBlock(first_row, columns, definition.space.distances(keys), {} if first else errors)
+            yield DistanceBlock(rows.start, columns, definition.space.distances(keys), {} if columns.start else errors)
 
 
 def distance_columns(snapshot: Snapshot, ids: Array | None) -> Places:

@@ -1,6 +1,7 @@
 """Everything about a model except its rows."""
 
-from dataclasses import asdict, dataclass, field, replace
+import uuid
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -8,14 +9,15 @@ import numpy as np
 
 from nearvote_client.errors import InvalidInputError, RowError
 from nearvote_client.wire import Array, Table
-from nearvote_kernels import Space, metric_named
+from nearvote_kernels import Space
 from nearvote_kernels.space import LARGEST_VALUE
 
+from ..features.encoder import Encoder, Geometry
 from ..features.fields import Field, conform, kind_of
-from ..features.scaling import check_scale, learn_scaling
-from ..features.schema import Schema
-from ..prediction.settings import TASKS, Settings, infer_task
+from ..features.schema import Encoded
+from ..prediction.settings import TASKS, WEIGHT_RANGE, Settings, infer_task
 from ..storage.records import Json
+from .upload import ROW_WEIGHT, Upload
 
 MAX_FIELDS = 256
 
@@ -25,40 +27,28 @@ class Recipe:
     """What a fit asks for."""
 
     settings: Settings = field(default_factory=Settings)
+    geometry: Geometry = field(default_factory=Geometry)
     task: str = ""
-    metric: str = "euclidean"
-    p: float = 2.0
-    scale: str = "auto"
 
     def __post_init__(self) -> None:
         if self.task and self.task not in TASKS:
             raise InvalidInputError(f"unknown task {self.task!r}; choose one of {', '.join(TASKS)}")
-        check_scale(self.scale)
-        try:
-            metric_named(self.metric, self.p)
-        except ValueError as error:
-            raise InvalidInputError(str(error)) from None
 
 
 @dataclass(frozen=True)
 class Definition:
-    recipe: Recipe
-    schema: Schema
+    settings: Settings
+    encoder: Encoder
     fields: tuple[Field, ...]
-    """The targets, then the attributes. A row's tags are in this order."""
+    """The targets, the attributes, then the row weight if there is one. A row's tags are in this order."""
     id_kind: str
-    space: Space
+    fit_id: str
+    left_out: int
 
     @classmethod
-    def learn(
-        cls,
-        recipe: Recipe,
-        schema: Schema,
-        values: Array,
-        targets: Table,
-        attributes: Table,
-        ids: Array | None,
-    ) -> Self:
+    def learn(cls, recipe: Recipe, upload: Upload) -> tuple[Self, Encoded]:
+        """Also the upload's features, encoded."""
+        targets, attributes, ids = upload.table("targets"), upload.table("attributes"), upload.ids()
         if not targets:
             raise InvalidInputError("there is no target")
         if len(targets) + len(attributes) > MAX_FIELDS:
@@ -69,25 +59,30 @@ class Definition:
         for name, column in targets.items():
             task = recipe.task or infer_task(name, conform(column, kind_of(column), f"the target {name!r}"))
             fields.append(Field(name, "numbers" if task == "regress" else kind_of(column), task))
-        fields += [Field(name, kind_of(column)) for name, column in attributes.items()]
+        fields += [Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c)) for name, c in attributes.items()]
         id_kind = "text" if ids is not None and kind_of(ids) == "text" else "integers"
-        return cls(recipe, schema, tuple(fields), id_kind, _learn_space(recipe, schema, values))
+        encoder, rows = Encoder.learn(recipe.geometry, upload.table("features"))
+        return cls(recipe.settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)), rows
 
-    def rescaled(self, scale: str, values: Array) -> Self:
-        recipe = replace(self.recipe, scale=scale)
-        return replace(self, recipe=recipe, space=_learn_space(recipe, self.schema, values))
+    @property
+    def space(self) -> Space:
+        return self.encoder.space
 
     @cached_property
     def targets(self) -> tuple[Field, ...]:
         return tuple(field for field in self.fields if field.task)
+
+    @property
+    def has_row_weights(self) -> bool:
+        return self.fields[-1].name == ROW_WEIGHT and not self.fields[-1].task
 
     def columns(self, targets: Table, attributes: Table) -> list[Array]:
         """The values of each field, checked. A single target matches whatever its name."""
         names = [target.name for target in self.targets]
         if len(targets) == len(names) and (len(names) == 1 or list(targets) == _unnamed(len(names))):
             targets = dict(zip(names, targets.values(), strict=True))
-        columns = []
-        for own in self.fields:
+        columns: list[Array] = []
+        for own in self.fields[: len(self.fields) - self.has_row_weights]:
             given, what = (targets, "target") if own.task else (attributes, "attribute")
             if own.name not in given:
                 raise InvalidInputError(f"the rows have no {what} {own.name!r}")
@@ -96,36 +91,36 @@ class Definition:
                 for row in np.flatnonzero(np.abs(columns[-1]) > LARGEST_VALUE)[:1].tolist():
                     raise RowError(row, f"the target {own.name!r} is so large that a mean could overflow")
         for name in attributes.keys() - {own.name for own in self.fields}:
-            raise InvalidInputError(f"the model has no attribute {name!r}")
+            lacking = "row weights: fit it with some" if name == ROW_WEIGHT else f"attribute {name!r}"
+            raise InvalidInputError(f"the model has no {lacking}")
+        if self.has_row_weights:
+            columns.append(_checked_weights(attributes.get(ROW_WEIGHT, np.ones(len(columns[0])))))
         return columns
 
     def to_json(self) -> Json:
         return {
-            "recipe": asdict(self.recipe),
-            "features": self.schema.features,
+            "settings": asdict(self.settings),
+            "encoder": self.encoder.to_json(),
             "fields": [[own.name, own.kind, own.task] for own in self.fields],
-            "id_kind": self.id_kind,
-            "factors": self.space.factors.tolist(),
-            "origin": self.space.origin.tolist(),
+            **{name: getattr(self, name) for name in ("id_kind", "fit_id", "left_out")},
         }
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
-        recipe = Recipe(**stored["recipe"] | {"settings": Settings(**stored["recipe"]["settings"])})
-        space = Space(metric_named(recipe.metric, recipe.p), stored["factors"], origin=stored["origin"])
-        fields = tuple(Field(*own) for own in stored["fields"])
-        return cls(recipe, Schema(stored["features"]), fields, stored["id_kind"], space)
+        parts: Json = {
+            "settings": Settings(**stored["settings"]),
+            "encoder": Encoder.from_json(stored["encoder"]),
+            "fields": tuple(Field(*own) for own in stored["fields"]),
+        }
+        return cls(**stored | parts)
 
 
 def _unnamed(n_targets: int) -> list[str]:
     return [f"label_{i}" for i in range(n_targets)]
 
 
-def _learn_space(recipe: Recipe, schema: Schema, values: Array) -> Space:
-    metric, is_plain = metric_named(recipe.metric, recipe.p), schema.is_plain()
-    if recipe.scale != "none" and (recipe.scale != "auto" or is_plain.any()):
-        schema.require_sound(values, Space(metric_named("manhattan"), np.zeros(schema.n_values)))
-    factors, origin = learn_scaling(values, recipe.scale, is_plain)
-    space = Space(metric, factors, origin=origin if metric.unit_vectors else 0.0)
-    schema.require_sound(values, space)
-    return space
+def _checked_weights(given: Array) -> Array:
+    weights, (low, high) = conform(given, "numbers", "the row weight"), WEIGHT_RANGE
+    for row in np.flatnonzero((weights < low) | (weights > high))[:1].tolist():
+        raise RowError(row, f"the row weight must be from {low:g} to {high:g}, not {weights[row]:g}")
+    return weights

@@ -9,6 +9,7 @@ from nearvote_client.errors import EmptyModelError, InvalidInputError
 from nearvote_client.wire import Array
 from nearvote_kernels import NO_ROW, Rows
 
+from ..features.categories import Words
 from ..prediction.classes import Classes
 from ..storage.records import Records, join
 from .definition import Definition
@@ -26,6 +27,7 @@ class Receipt(NamedTuple):
     replaced: int = 0
     deleted: int = 0
     first_id: int | None = None
+    left_out: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Upsert:
     values: Array
     columns: list[Array]
     ids: Array | None
+    places: Array
+    """Each row's place among the `n_sent`, of which some had no target."""
+    n_sent: int
 
 
 @dataclass(frozen=True)
@@ -80,26 +85,26 @@ class Draft:
         if change.ids is not None:
             return change.ids
         assert isinstance(change, Upsert)
-        if self.definition.id_kind == "text" or self.next_id + len(change.values) >= 2**63:
+        if self.definition.id_kind == "text" or self.next_id + change.n_sent >= 2**63:
             raise InvalidInputError("this model's ids cannot be counted on, so the rows must come with ids")
-        return np.arange(len(change.values)) + self.next_id
+        return change.places + self.next_id
 
     def _upsert(self, change: Upsert, ids: Array) -> Receipt:
         values = change.values
         if self.base.version:  # A fit has just checked its rows, while learning the space.
-            self.definition.schema.require_sound(values, self.definition.space)
+            self.definition.encoder.require_sound(values)
             values = self._in_the_main_type(values)
         places = self.base.find(ids)
         sequence, is_new = self.base.sequence_at(places), places.rows == NO_ROW
         n_new = int(is_new.sum())
         sequence[is_new] = np.arange(n_new) + self.next_sequence
         self.next_sequence += n_new
+        first_id = self.next_id if change.ids is None else None
         if self.definition.id_kind == "integers":
-            self.next_id = max(self.next_id, int(ids.max()) + 1)
+            self.next_id = max(self.next_id + (change.n_sent if change.ids is None else 0), int(ids.max()) + 1)
         self._removed.append(places)
         self._written.append(Records(sequence, ids, values, change.columns))
-        first_id = int(ids[0]) if change.ids is None else None
-        return Receipt(self.version, inserted=n_new, replaced=len(ids) - n_new, first_id=first_id)
+        return Receipt(self.version, n_new, len(ids) - n_new, 0, first_id, change.n_sent - len(ids))
 
     def _in_the_main_type(self, values: Array) -> Array:
         """Only segments of one type merge, so convert wherever that changes no value."""
@@ -107,7 +112,7 @@ class Draft:
             return values
         with np.errstate(over="ignore"):
             converted = values.astype(self.base.segments[0].rows.values.dtype, copy=False)
-        return converted if converted is values or np.array_equal(converted, values) else values
+        return converted if converted is values or np.array_equal(converted, values, equal_nan=True) else values
 
     def _delete(self, ids: Array) -> Receipt:
         places = self.base.find(ids)
@@ -116,13 +121,15 @@ class Draft:
         return Receipt(self.version, deleted=len(self._deleted[-1]))
 
     def _configure(self, change: Configure) -> Receipt:
-        recipe = self.definition.recipe
-        recipe = replace(recipe, settings=replace(recipe.settings, **change.overrides))
-        definition = replace(self.definition, recipe=recipe)
+        definition = replace(self.definition, settings=replace(self.definition.settings, **change.overrides))
+        if "class_weights" in change.overrides:
+            self.base.check_class_weights(definition.settings)
         if change.scale:
             if not self.base.segments:
                 raise EmptyModelError("the model has no rows to learn a scaling from")
-            definition = definition.rescaled(change.scale, self.base.live_values())
+            definition = replace(
+                definition, encoder=definition.encoder.changed(self.base.live_values(), scale=change.scale)
+            )
         self.definition = definition
         return Receipt(self.version)
 
@@ -160,9 +167,11 @@ def by_size(segments: list[Segment]) -> tuple[Segment, ...]:
 
 
 def as_part(records: Records, definition: Definition) -> Part:
-    pairs = zip(definition.fields, records.columns, strict=True)
+    pairs = zip(definition.fields, records.columns, strict=False)
     tags = np.stack([field.encode(column, learn=True) for field, column in pairs], axis=1)
-    return Part(Rows(records.values, sequence=records.sequence, tags=tags), records.ids)
+    categories = [Words.of(column) for column in records.columns[len(definition.fields) :]]
+    codes = definition.encoder.codes(len(records), categories, learn=True)
+    return Part(Rows(records.values, codes, records.sequence, tags), records.ids)
 
 
 def count_classes(

@@ -16,6 +16,7 @@ from nearvote_client.wire import Array
 from nearvote_kernels import OutOfMemoryError
 
 from ..features.fields import conform
+from ..features.schema import Encoded
 from ..storage.records import Commit, Stored
 from .definition import Definition, Recipe
 from .draft import SMALL_SEGMENT, Change, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
@@ -48,17 +49,14 @@ class Model:
 
     @classmethod
     def fit(cls, upload: Upload, recipe: Recipe, builder: Builder, save: Callable[[Commit], None]) -> Self:
-        if upload.schema is None:
-            raise InvalidInputError("there are no rows to fit")
-        targets, attributes, ids = (
-            upload.table("targets"),
-            upload.table("attributes"),
-            upload.table("ids").get("ids"),
-        )
-        definition = Definition.learn(recipe, upload.schema, upload.values(), targets, attributes, ids)
-        model = cls(Snapshot(definition, 0, (), {}, 0, 0), builder)
-        model.save = save
-        model.upsert(upload, "")
+        if not upload.n_rows:
+            raise InvalidInputError("there are no rows to fit" + ": none has a target" * bool(upload.left_out))
+        with upload.naming_rows_as_sent():
+            definition, rows = Definition.learn(recipe, upload)
+            model = cls(Snapshot(definition, 0, (), {}, 0, 0), builder)
+            model.save = save
+            model._add(upload, rows, "")
+        model.snapshot.check_class_weights(recipe.settings)
         return model
 
     @classmethod
@@ -68,7 +66,7 @@ class Model:
         if (n_rows := sum(map(len, stored.rows))) != note["rows"]:
             raise ValueError(f"it should have {note['rows']:,} rows, and has {n_rows:,}")
         for records in stored.rows:
-            definition.schema.require_sound(records.values, definition.space)
+            definition.encoder.require_sound(records.values)
         parts = [as_part(records, definition) for records in stored.rows]
         segments = by_size([builder.build([part], definition.space) for part in parts])
         classes = count_classes(definition, {}, [part.rows.tags for part in parts], [])
@@ -80,10 +78,18 @@ class Model:
 
     def upsert(self, upload: Upload, request_id: str) -> Receipt:
         if not upload.n_rows:
-            return Receipt(self.snapshot.version)
-        definition, ids = self.snapshot.definition, upload.table("ids").get("ids")
+            return Receipt(self.snapshot.version, left_out=len(upload.left_out))
+        with upload.naming_rows_as_sent():
+            return self._add(
+                upload, self.snapshot.definition.encoder.training_rows(upload.table("features")), request_id
+            )
+
+    def _add(self, upload: Upload, rows: Encoded, request_id: str) -> Receipt:
+        definition, ids = self.snapshot.definition, upload.ids()
         columns = definition.columns(upload.table("targets"), upload.table("attributes"))
-        change = Upsert(upload.values(), columns, None if ids is None else checked_ids(ids, definition.id_kind))
+        columns += [words.cells() for words in rows.categories]
+        ids = None if ids is None else checked_ids(ids, definition.id_kind)
+        change = Upsert(rows.values, columns, ids, upload.numbers_as_sent(), upload.n_rows + len(upload.left_out))
         upload.charge.release()  # The new segment is charged for these rows.
         return self._builder.budget.patiently(lambda: self.write(change, request_id))
 

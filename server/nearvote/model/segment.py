@@ -85,8 +85,8 @@ class Builder:
         ids = np.concatenate([part.take(part.ids) for part in parts])
         first = parts[0].rows
         lookup_bytes = len(ids) * (72 if ids.dtype == TEXT else 8)
-        row_bytes = first.values[0].nbytes + first.tags[0].nbytes + 8
-        index_bytes = self.backend.host_bytes(len(ids), space, first.values.itemsize)
+        row_bytes = first.values[0].nbytes + first.codes[0].nbytes + first.tags[0].nbytes + 8
+        index_bytes = self.backend.host_bytes(len(ids), space, first)
         charge = Charge(self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes)
         rows, order = (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
         return Segment(self.backend.build(rows, space), Ids(ids if order is None else ids[order]), charge)
@@ -99,11 +99,12 @@ def _combine(parts: list[Part]) -> tuple[Rows, Array]:
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     values = np.empty((len(order), parts[0].rows.values.shape[1]), parts[0].rows.values.dtype)
-    step = max(1, (4 << 20) // values[0].nbytes)  # So that no second copy of a large part is made.
+    step = max(1, (4 << 20) // max(1, values[0].nbytes))  # So that no second copy of a large part is made.
     for part in parts:
         taken = np.arange(len(part.rows)) if part.taken is None else part.taken
         own, places = places[: len(taken)], places[len(taken) :]
         for start in range(0, len(taken), step):
             values[own[start : start + step]] = part.rows.values[taken[start : start + step]]
     tags = np.concatenate([part.take(part.rows.tags) for part in parts])
-    return Rows(values, sequence=sequence[order], tags=tags[order]), order
+    codes = np.concatenate([part.take(part.rows.codes) for part in parts])
+    return Rows(values, codes[order], sequence[order], tags[order]), order

@@ -12,6 +12,7 @@ from nearvote_kernels import NO_ROW, Queries, best_columns
 
 from ..features.fields import KINDS
 from ..prediction.classes import Classes
+from ..prediction.settings import Settings
 from .definition import Definition
 from .segment import Segment
 
@@ -45,6 +46,13 @@ class Snapshot:
     @cached_property
     def n_rows(self) -> int:
         return sum(segment.n_live for segment in self.segments)
+
+    def check_class_weights(self, settings: Settings) -> None:
+        if settings.class_weights != "none" and not any(t.task == "classify" for t in self.definition.targets):
+            raise InvalidInputError("the model regresses, so it has no class weights")
+        for label in settings.class_weights if isinstance(settings.class_weights, dict) else ():
+            if not any(label in classes.by_spelling for classes in self.classes.values()):
+                raise InvalidInputError(f"there is a weight for {label!r}, which is not a class")
 
     def search(self, queries: Queries, k: int) -> Found:
         parts = []

@@ -1,14 +1,20 @@
 """Training rows as they arrive, in chunks. Nothing here touches a model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import length_hint
+
 import numpy as np
 
-from nearvote_client.errors import InvalidInputError
-from nearvote_client.wire import TEXT, Array, Table, count_rows
+from nearvote_client.arrays import find_missing
+from nearvote_client.errors import InvalidInputError, RowError
+from nearvote_client.wire import TEXT, Array, Table, count_rows, take_rows
 
 from ..features.fields import conform, kind_of
-from ..features.schema import Schema
 from .budget import Budget, Charge
 
+ROW_WEIGHT = ""
+"""Row weights are kept as the attribute with no name."""
 TEXT_BYTES = 64
 """What Python needs for a string, besides its characters."""
 
@@ -16,56 +22,114 @@ TEXT_BYTES = 64
 def held_bytes(array: Array) -> int:
     if array.dtype != TEXT:
         return array.nbytes
-    return array.size * TEXT_BYTES + sum(map(len, array.ravel().tolist()))
+    words = set(array.ravel().tolist())  # Equal words arrive as one string.
+    return array.nbytes + len(words) * TEXT_BYTES + sum(map(length_hint, words))
+
+
+class _Matrix:
+    """Numbers in a bytearray. It grows by realloc, which moves a large block without copying it."""
+
+    def __init__(self, width: int) -> None:
+        self.width, self._n_rows, self._bytes, self._dtype = width, 0, bytearray(), np.dtype(np.float32)
+
+    def growth(self, chunk: Array) -> int:
+        dtype = np.result_type(self._dtype, chunk.dtype)
+        return chunk.size * dtype.itemsize + len(self._bytes) * (dtype != self._dtype)
+
+    def append(self, chunk: Array) -> None:
+        if (dtype := np.result_type(self._dtype, chunk.dtype)) != self._dtype:
+            self._bytes, self._dtype = bytearray(np.frombuffer(self._bytes, self._dtype).astype(dtype).data), dtype
+        self._bytes += np.ascontiguousarray(chunk, dtype).reshape(-1).data
+        self._n_rows += len(chunk)
+
+    def whole(self) -> Array:
+        return np.frombuffer(self._bytes, self._dtype).reshape(self._n_rows, self.width)
 
 
 class Upload:
-    def __init__(self, budget: Budget, schema: Schema | None = None) -> None:
-        """With no schema, the first chunk sets it."""
-        self.schema, self.n_rows = schema, 0
+    def __init__(self, budget: Budget) -> None:
+        self.n_rows = 0
+        self.left_out: list[int] = []
+        """The rows that had no target, numbered as they were sent."""
         self._budget, self.charge = budget, Charge(budget)
-        # A bytearray grows by realloc, which moves a large block without copying it.
-        self._values, self._dtype = bytearray(), np.dtype(np.float32)
-        self._chunks: dict[str, list[Table]] = {"targets": [], "attributes": [], "ids": []}
+        self._parts: dict[str, dict[str, list[Array] | _Matrix]] = {}
 
-    def add(self, features: Table, targets: Table, attributes: Table, ids: Array | None) -> None:
-        tables = {"targets": targets, "attributes": attributes, "ids": {} if ids is None else {"ids": ids}}
-        others = [column for table in tables.values() for column in table.items()]
-        if not (n_rows := count_rows([*features.items(), *others])):
-            return
-        if any(chunks and chunks[0].keys() != tables[part].keys() for part, chunks in self._chunks.items()):
-            raise InvalidInputError("every batch must have the same targets, attributes and ids")
-        self.schema = self.schema or Schema.of(features)
-        values = self.schema.matrix(features)
-        if values.itemsize > self._dtype.itemsize:
-            self._hold(len(self._values))
-            self._values = bytearray(np.frombuffer(self._values, self._dtype).astype(values.dtype).data)
-            self._dtype = values.dtype
-        self._hold(values.size * self._dtype.itemsize + sum(held_bytes(array) for _, array in others))
-        self._values += np.ascontiguousarray(values, self._dtype).data
-        for part, table in tables.items():
-            self._chunks[part].append(table)
+    def add(
+        self, features: Table, targets: Table, attributes: Table, ids: Array | None, unlabelled: Array | None = None
+    ) -> None:
+        tables = {"features": features, "targets": targets, "attributes": attributes}
+        tables["ids"] = {} if ids is None else {"ids": ids}
+        gaps = [find_missing(column) for column in targets.values() if column.ndim == 1]
+        gaps += [] if unlabelled is None else [conform(unlabelled, "booleans", "`unlabelled`")]
+        columns = [column for table in tables.values() for column in table.items()]
+        n_rows = count_rows([*columns, *(("the targets", gap) for gap in gaps)])
+        if any(gap.any() for gap in gaps):
+            is_left_out = np.any(gaps, axis=0)
+            self._hold(40 * int(is_left_out.sum()))
+            self.left_out += (np.flatnonzero(is_left_out) + self.n_rows + len(self.left_out)).tolist()
+            tables = {part: take_rows(table, ~is_left_out) for part, table in tables.items()}
+            n_rows -= int(is_left_out.sum())
+        for part, table in tables.items() if n_rows else ():
+            if part not in self._parts:
+                self._parts[part] = {name: _store_for(column, part) for name, column in table.items()}
+            if self._parts[part].keys() != table.keys():
+                raise InvalidInputError(f"every batch must have the same {part}")
+            for name, column in table.items():
+                self._append(self._parts[part][name], name, column)
         self.n_rows += n_rows
+
+    def _append(self, store: list[Array] | _Matrix, name: str, column: Array) -> None:
+        if isinstance(store, list):
+            self._hold(held_bytes(column))
+        elif column.shape[1:] == (store.width,) and column.dtype.kind in "fib":
+            self._hold(store.growth(column))
+        else:
+            raise InvalidInputError(f"{name or 'the matrix'} must have {store.width} numbers a row in every batch")
+        store.append(column)
 
     def _hold(self, n_bytes: int) -> None:
         self._budget.patiently(lambda: self.charge.add(n_bytes))
 
-    def values(self) -> Array:
-        return np.frombuffer(self._values, self._dtype).reshape(self.n_rows, -1)
-
     def table(self, part: str) -> Table:
-        """The "targets", "attributes" or "ids" of all the chunks."""
-        chunks = self._chunks[part]
-        return {name: join_chunks([chunk[name] for chunk in chunks], repr(name)) for name in chunks[0]}
+        """The "features", "targets" or "attributes" of all the chunks."""
+        table = {}
+        for name, store in self._parts[part].items():
+            if isinstance(store, list):
+                store[:] = [join_chunks(store, repr(name))]
+            table[name] = store[0] if isinstance(store, list) else store.whole()
+        return table
+
+    def ids(self) -> Array | None:
+        return self.table("ids").get("ids")
+
+    def numbers_as_sent(self) -> Array:
+        return np.delete(np.arange(self.n_rows + len(self.left_out)), self.left_out)
+
+    @contextmanager
+    def naming_rows_as_sent(self) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            raise RowError(int(self.numbers_as_sent()[error.row]), error.reason) from None
+
+
+def _store_for(column: Array, part: str) -> list[Array] | _Matrix:
+    return _Matrix(column.shape[1]) if part == "features" and column.ndim == 2 and column.dtype.kind in "fib" else []
 
 
 def join_chunks(chunks: list[Array], what: str) -> Array:
-    kinds = {kind_of(chunk) for chunk in chunks if len(chunk)}
-    if len(kinds) > 1 and kinds != {"integers", "numbers"}:
-        raise InvalidInputError(f"{what} holds {' and '.join(sorted(kinds))} in different batches")
-    if any(chunk.ndim != 1 for chunk in chunks):
-        raise InvalidInputError(f"{what} must be one column")
-    return np.concatenate([chunk for chunk in chunks if len(chunk)] or [np.empty(0, np.int64)])
+    chunks = [chunk for chunk in chunks if len(chunk)] or [np.empty(0, np.int64)]
+    if len({chunk.shape[1:] for chunk in chunks}) > 1:
+        raise InvalidInputError(f"{what} has different widths in different batches")
+    if len({chunk.dtype for chunk in chunks}) > 1:
+        # A batch in which a column is empty cannot show its type.
+        filled = [chunk for chunk in chunks if not find_missing(chunk).all()] or chunks[:1]
+        kinds = {kind_of(chunk) for chunk in filled}
+        if len(kinds) > 1 and kinds not in ({"integers", "numbers"}, {"booleans", "numbers"}):
+            raise InvalidInputError(f"{what} holds {' and '.join(sorted(kinds))} in different batches")
+        dtype = filled[0].dtype if filled[0].dtype.kind in "OM" else np.dtype(np.float64)
+        chunks = [np.full(c.shape, None, dtype) if find_missing(c).all() else c for c in chunks]
+    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
 def checked_ids(ids: Array, kind: str) -> Array:

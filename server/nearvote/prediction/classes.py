@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from nearvote_client.arrays import spell
 from nearvote_client.wire import Array
 
 
@@ -35,6 +37,25 @@ class Classes:
         labels = decode(tags)
         order = np.argsort(labels)
         return Classes(tags, counts, np.argsort(order), labels[order])
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows of each of `labels`."""
+        return self.counts[np.argsort(self.positions)]
+
+    @cached_property
+    def by_spelling(self) -> dict[str | None, int]:
+        return {spell(label): position for position, label in enumerate(self.labels.tolist())}
+
+    def weights_at(self, positions: Array, class_weights: str | dict[str, float]) -> Array | float:
+        if class_weights == "balanced":
+            return np.asarray(self.counts.sum() / len(self.labels) / self.sizes[positions])
+        if isinstance(class_weights, str):
+            return 1.0
+        weights = np.ones(len(self.labels))
+        for label in class_weights.keys() & self.by_spelling.keys():
+            weights[self.by_spelling[label]] = class_weights[label]
+        return np.asarray(weights[positions])
 
     def positions_of(self, tags: Array) -> Array:
         """A tag that is no class, as an absent neighbour has, gets some valid position."""

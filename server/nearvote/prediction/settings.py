@@ -15,6 +15,8 @@ _CHOICES = {
     "aggregate": ("mean", "median"),
 }
 TASKS = ("classify", "regress")
+WEIGHT_RANGE = 1e-30, 1e30
+"""Of a row or a class. Within it, no vote overflows."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Settings:
     """0 stands for each query's k-th distance."""
     ties: str = "first"
     aggregate: str = "mean"
+    class_weights: str | dict[str, float] = "none"
+    """Or "balanced", or by the spelling of the label."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.k <= MAX_K:
@@ -34,6 +38,9 @@ class Settings:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InvalidInputError(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
+        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
+            if not WEIGHT_RANGE[0] <= weight <= WEIGHT_RANGE[1]:
+                raise InvalidInputError(f"the weight of the class {label!r} must be above 0, not {weight}")
 
 
 def infer_task(name: str, values: Array) -> str:

@@ -3,20 +3,20 @@
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 
-from nearvote_client.errors import AnswerTooLargeError, InvalidInputError, RowError
+from nearvote_client.errors import AnswerTooLargeError, InvalidInputError
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.wire import Array, read_array, read_table, write_array
 from nearvote_kernels import MAX_FEATURES, MAX_K
 
 from .. import __version__
-from ..model.answers import answer, distance_blocks, distance_columns
+from ..model.answers import Answers, answer, distance_blocks, distance_columns
 from ..model.budget import Budget, Charge
 from ..model.draft import Configure, Receipt
 from ..model.registry import Registry
 from ..model.snapshot import Places, Snapshot
 from ..model.upload import Upload, held_bytes, join_chunks
-from .reading import add_rows, read_question, read_recipe, set_fields, whole_upload
-from .writing import answer_messages, append_answer, model_info, write_errors
+from .reading import add_rows, read_overrides, read_question, read_recipe, whole_upload
+from .writing import answer_message, answer_messages, model_info, write_errors
 
 MAX_MESSAGE_BYTES = 64 << 20
 _MAX_UNARY_ANSWER_BYTES = (4 << 20) - 1024
@@ -42,7 +42,7 @@ class Servicer:
         model = self._registry.get(first.model)
         if (earlier := model.receipts.get(first.request_id)) is not None:
             return _receipt(earlier)
-        upload = Upload(self._registry.budget, model.snapshot.definition.schema)
+        upload = Upload(self._registry.budget)
         for message in chain([first], messages):
             add_rows(upload, message.rows)
         return _receipt(model.upsert(upload, first.request_id))
@@ -55,7 +55,7 @@ class Servicer:
         return _receipt(model.delete(ids.joined(), first.request_id))
 
     def Configure(self, request: pb.ConfigureRequest) -> pb.Receipt:
-        change = Configure(set_fields(request.settings), request.scale)
+        change = Configure(read_overrides(request.settings), request.scale)
         return _receipt(self._registry.get(request.model).write(change, request.request_id))
 
     def Predict(self, query: pb.Query) -> pb.Answer:
@@ -74,12 +74,9 @@ class Servicer:
         snapshot, first_row = None, 0
         for query in queries:
             snapshot = snapshot or self._registry.get(query.model).snapshot
-            question, faults = read_question(query, snapshot.definition.schema, with_predictions)
-            start, end = first_row, first_row + len(next(iter(question.table.values())))
+            question = read_question(query, snapshot.definition.encoder.schema, with_predictions)
+            end = first_row + question.n_rows
             for answers in answer(snapshot, question):
-                for row in answers.errors if faults else ():
-                    if reason := faults.get(first_row - start + row):
-                        answers.errors[row] = RowError(row, reason)
                 for message in answer_messages(answers, snapshot, first_row, is_plain=bool(query.rows)):
                     message.last = not query.more and message.first_row + message.rows == end
                     yield message
@@ -88,14 +85,18 @@ class Servicer:
                 snapshot, first_row = None, 0
 
     def _answer_once(self, query: pb.Query, with_predictions: bool) -> pb.Answer:
-        query.more = False
-        messages = self._answer_each([query], with_predictions)
-        whole = next(messages)
-        for message in messages:
-            append_answer(whole, message)
-            if whole.ByteSize() > _MAX_UNARY_ANSWER_BYTES:
-                raise AnswerTooLargeError("the answer would pass 4 MiB; send fewer rows, or use the streaming call")
-        return whole
+        snapshot, parts, n_bytes = self._registry.get(query.model).snapshot, [], 0
+        for answers in answer(snapshot, read_question(query, snapshot.definition.encoder.schema, with_predictions)):
+            parts.append(answers)
+            if (n_bytes := n_bytes + sum(array.nbytes for array in answers.all_arrays())) > _MAX_UNARY_ANSWER_BYTES:
+                break
+        else:
+            whole = Answers.join(parts)
+            message = answer_message(whole, snapshot, 0, bool(query.rows), slice(0, whole.n_rows))
+            message.last = True
+            if message.ByteSize() <= _MAX_UNARY_ANSWER_BYTES:
+                return message
+        raise AnswerTooLargeError("the answer would pass 4 MiB; send fewer rows, or use the streaming call")
 
     def Distances(self, requests: Iterator[pb.DistancesRequest]) -> Iterator[pb.DistanceBlock]:
         if (first := next(requests, None)) is None:

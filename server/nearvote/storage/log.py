@@ -38,7 +38,7 @@ class ModelLog:
     @classmethod
     def create(cls, uri: str, first: Commit) -> Self:
         rows = first.written[0]
-        file_rows = max(16, _FILE_BYTES // (rows.values[0].nbytes + 32))
+        file_rows = max(16, _FILE_BYTES // (rows.values[0].nbytes + 24 + 8 * len(rows.columns)))
         fields = [
             pa.field("entry", pa.int64(), nullable=False),
             pa.field("sequence", pa.int64(), nullable=False),
@@ -100,7 +100,7 @@ class ModelLog:
             for width, records in parts.items():
                 wanted = (places[block] >= 0) & (widths[block] == width)
                 cells = batch["values"] if wanted.all() else batch["values"].filter(wanted)
-                if len(cells):
+                if len(cells) and n_values:
                     records.values[places[block][wanted]] = _matrix(cells, records.values)
         definition = json.loads(notes.pop(0))
         return Stored(definition, {v: json.loads(notes[v]) for v in sorted(notes)}, list(parts.values()))
@@ -185,13 +185,13 @@ def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
         return pa.record_batch(arrays, schema=schema)
 
     for records in commit.written:
-        step = max(1, _BATCH_BYTES // records.values[0].nbytes)
+        step = max(1, _BATCH_BYTES // (records.values[0].nbytes + 32))
         for start in range(0, len(records), step):
             part = records[start : start + step]
             buffers = [
                 None,
                 pa.py_buffer(np.arange(len(part) + 1) * part.values[0].nbytes),
-                pa.py_buffer(part.values),
+                pa.py_buffer(part.values.reshape(-1)),
             ]
             cells = pa.Array.from_buffers(pa.large_binary(), len(part), buffers)
             columns = {f"column_{i}": column for i, column in enumerate(part.columns)}

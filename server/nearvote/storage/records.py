@@ -18,7 +18,7 @@ class Records:
     ids: Array
     values: Array
     columns: list[Array]
-    """The targets, then the attributes."""
+    """The model's fields, then its categories."""
 
     def __len__(self) -> int:
         return len(self.sequence)

@@ -63,7 +63,7 @@ def test_compiles_with_no_spills_or_warnings(module, architecture):
     assert len(usage) >= SOURCES[module].count("__global__")
     assert set(usage) == {("0", "0")}, log
     assert "warning" not in log
-    assert "cvt.f64.f32" in ptx, "float32 subnormals must be widened without flushing"
+    assert "double" in module or "cvt.f64.f32" in ptx, "float32 subnormals must be widened without flushing"
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90])

@@ -14,10 +14,14 @@ struct Table {
   const double* origin;   // (n_values)
   const double* factors;  // (n_values)
   const double* costs;    // (n_codes)
+  const double* shares;   // (n_values + n_codes)
+  const int* extras;      // (n_columns - n_values, 3) see layout/columns.py
+  double divisor;
   double degree;
   double unit;            // screen distance per unit of true distance
   int n_values;
   int n_codes;
+  int n_columns;
   int n_tags;
   int is_double;
   int is_cosine;
@@ -54,8 +58,8 @@ struct Shells {
   const float* tiles;     // (n_tiles, 4)
   const int* tile_cells;  // (n_tiles)
   const int* first_copy;  // (n_tiles)
-  const double* centres;  // (n_cells, n_values)
-  const double* weights;  // (n_values)
+  const double* centres;  // (n_cells, n_columns)
+  const double* weights;  // (n_columns)
   float screen_error;
   float rounding;         // per unit of a tile's scale: how far float32 rounding moves a distance
   int n_steps;            // of 32 columns

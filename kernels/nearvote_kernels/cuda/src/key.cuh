@@ -17,6 +17,17 @@ __device__ __forceinline__ double point_at(const Table& table, i64 row, int colu
   return IS_COSINE ? __ddiv_rn(from_origin(table, value, column), table.lengths[row]) : value;
 }
 
+// One of the columns that stand in for a row's or a query's categories.
+__device__ __forceinline__ double stand_in(const Table& table, const int* codes, i64 row, int column) {
+  const int* extra = table.extras + 3 * (column - table.n_values);
+  const int remainder = (codes[row * table.n_codes + extra[0]] & 0x7fffffff) % extra[1];
+  return extra[2] == ITSELF ? remainder : remainder == extra[2];
+}
+
+__device__ __forceinline__ double query_column(const Table& table, const Batch& batch, i64 query, int column) {
+  return column < table.n_values ? batch.points[query * table.n_values + column] : stand_in(table, batch.codes, query, column);
+}
+
 __device__ __forceinline__ double column_term(const Table& table, double point, const double* query, int column) {
   return term(__dmul_rn(__dsub_rn(point, query[column]), table.weights[column]), table.degree);
 }
@@ -37,13 +48,22 @@ __device__ __forceinline__ double fold_across_lanes(double sum) {
   return sum;
 }
 
+// Finishes a key: the categories, and Gower's mean.
 __device__ __forceinline__ double fold_codes(const Table& table, const Batch& batch, int query, i64 row, double key) {
-  for (int c = 0; c < table.n_codes; c++) {
-    if (table.codes[row * table.n_codes + c] != batch.codes[(i64)query * table.n_codes + c]) {
-      key = fold(key, table.costs[c]);
-    }
+  double shared = 0;
+  for (int c = 0; SKIPS_MISSING && c < table.n_values; c++) {
+    const double difference = __dsub_rn(point_at(table, row, c), batch.points[(i64)query * table.n_values + c]);
+    if (difference == difference) shared = __dadd_rn(shared, table.shares[c]);
   }
-  return key;
+  for (int c = 0; c < table.n_codes; c++) {
+    const int code = table.codes[row * table.n_codes + c], query_code = batch.codes[(i64)query * table.n_codes + c];
+    if (SKIPS_MISSING) {
+      if (code == MISSING_CODE || query_code == MISSING_CODE) continue;
+      shared = __dadd_rn(shared, table.shares[table.n_values + c]);
+    }
+    if (code != query_code) key = fold(key, table.costs[c]);
+  }
+  return !SKIPS_MISSING ? key : shared > 0 ? __ddiv_rn(key, shared) : 1.0;
 }
 
 // One key from eight threads, which read a row together.

@@ -27,7 +27,7 @@ __device__ __forceinline__ void screen(const Table& table, const Batch& batch, c
   for (i64 i = blockIdx.y; i < stage.n_tiles; i += gridDim.y) {
     const i64 tile = tile_of(stage, i);
     if (shells.first_copy[tile] >= batch.copy_limit) continue;
-    const double* centre = shells.centres + (i64)shells.tile_cells[tile] * table.n_values;
+    const double* centre = shells.centres + (i64)shells.tile_cells[tile] * table.n_columns;
     __syncthreads();
     if (threadIdx.x < TILE_ROWS) members[threadIdx.x] = table.order[tile * TILE_ROWS + threadIdx.x];
     bool wanted = false;
@@ -39,8 +39,8 @@ __device__ __forceinline__ void screen(const Table& table, const Batch& batch, c
     if (!__syncthreads_or(wanted)) return;
 
     float keys[PER_WARP][4] = {};
-    for (int first = 0; first < table.n_values; first += COLUMNS) {
-      const int column = first + lane, n_columns = min(COLUMNS, table.n_values - first);
+    for (int first = 0; first < table.n_columns; first += COLUMNS) {
+      const int column = first + lane, n_columns = min(COLUMNS, table.n_columns - first);
       if (lane < n_columns) {
         const double middle = centre[column], weight = shells.weights[column];
 #pragma unroll 2
@@ -49,14 +49,15 @@ __device__ __forceinline__ void screen(const Table& table, const Batch& batch, c
 #pragma unroll
           for (int r = 0; r < 4; r++) {
             const i64 row = max(members[4 * quad + r], (i64)0);  // offer() drops the padding.
-            framed[r] = to_frame(point_at(table, row, column), middle, weight);
+            const double value = column < table.n_values ? point_at(table, row, column) : stand_in(table, table.codes, row, column);
+            framed[r] = to_frame(value, middle, weight);
           }
           rows[lane][quad] = make_float4(framed[0], framed[1], framed[2], framed[3]);
         }
 #pragma unroll
         for (int q = warp * PER_WARP; q < (warp + 1) * PER_WARP; q++) {
           const i64 query = min(first_query + q, batch.n_queries - 1);
-          queries[lane][q] = to_frame(batch.points[query * table.n_values + column], middle, weight);
+          queries[lane][q] = to_frame(query_column(table, batch, query, column), middle, weight);
         }
       }
       __syncthreads();

@@ -24,13 +24,12 @@ __device__ __forceinline__ void multiply_add(int (&dots)[4], int4 queries, int r
 extern "C" __global__ void __launch_bounds__(128)
     code_queries(const Table table, const Batch batch, const Shells shells, const CodedQueries coded) {
   const int query = blockIdx.x * 4 + threadIdx.x / 32, lane = threadIdx.x % 32, cell = blockIdx.y;
-  const int n_values = query < batch.n_queries ? table.n_values : 0;
-  const double* point = batch.points + (i64)query * n_values;
-  const double* centre = shells.centres + (i64)cell * n_values;
+  const int n_columns = query < batch.n_queries ? table.n_columns : 0;
+  const double* centre = shells.centres + (i64)cell * n_columns;
 
   float extent = 0;
-  for (int column = lane; column < n_values; column += 32) {
-    extent = fmaxf(extent, fabsf(to_frame(point[column], centre[column], shells.weights[column])));
+  for (int column = lane; column < n_columns; column += 32) {
+    extent = fmaxf(extent, fabsf(to_frame(query_column(table, batch, query, column), centre[column], shells.weights[column])));
   }
   for (int half = 16; half; half /= 2) extent = fmaxf(extent, __shfl_xor_sync(ALL_LANES, extent, half));
   const float scale = fmaxf(extent * ((1 + MARGIN) / LEVELS), SMALLEST_SCALE);
@@ -42,8 +41,8 @@ extern "C" __global__ void __launch_bounds__(128)
   float residuals = 0;
   for (int word = lane; word < shells.n_steps * 8; word += 32) {
     unsigned packed = 0;
-    for (int column = 4 * word; column < min(n_values, 4 * word + 4); column++) {
-      const float steps = to_frame(point[column], centre[column], shells.weights[column]) / scale;
+    for (int column = 4 * word; column < min(n_columns, 4 * word + 4); column++) {
+      const float steps = to_frame(query_column(table, batch, query, column), centre[column], shells.weights[column]) / scale;
       const int code = __float2int_rn(steps);
       packed |= (code & 0xffu) << column % 4 * 8;
       squares += code * code;
@@ -56,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(128)
     residuals += __shfl_xor_sync(ALL_LANES, residuals, half);
   }
   if (lane == 0) {
-    const float error = (sqrtf(residuals) * ERROR_FACTOR + ERROR_PER_VALUE * sqrtf((float)n_values)) * scale;
+    const float error = (sqrtf(residuals) * ERROR_FACTOR + ERROR_PER_VALUE * sqrtf((float)n_columns)) * scale;
     ((float4*)coded.shapes)[slot] = make_float4(sqrtf((float)squares) * scale, 0.5f / scale, error, 0);
   }
 }

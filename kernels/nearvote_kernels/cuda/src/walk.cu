@@ -6,14 +6,19 @@ __device__ __forceinline__ double box_key(const Table& table, const Batch& batch
                                           i64 family, int child) {
   if (tree.first_copy[32 * family + child] >= batch.copy_limit) return infinity();
   const double* point = batch.points + (i64)query * table.n_values;
-  const double* low = tree.boxes + family * table.n_values * 64 + child;
-  const double* high = low + table.n_values * 32;
+  const double* low = tree.boxes + family * table.n_columns * 64 + child;
+  const double* high = low + table.n_columns * 32;
   double key = 0;
   for (int column = 0; column < table.n_values; column++) {
     const double nearest = fmin(fmax(point[column], low[32 * column]), high[32 * column]);
     key = fold(key, column_term(table, nearest, point, column));
   }
-  return key;
+  for (int c = 0, column = table.n_values; c < table.n_codes; c++, column++) {
+    if (SKIPS_MISSING && batch.codes[(i64)query * table.n_codes + c] == MISSING_CODE) continue;
+    const double remainder = stand_in(table, batch.codes, query, column);
+    if (remainder < low[32 * column] || remainder > high[32 * column]) key = fold(key, table.costs[c]);
+  }
+  return SKIPS_MISSING ? key / table.divisor : key;
 }
 
 __device__ __forceinline__ bool may_hold(double box, double bound) {
