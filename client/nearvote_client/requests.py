@@ -17,11 +17,13 @@ CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),  # One row's probabilities cannot be split.
     ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_reconnect_backoff_ms", 1000),
 )
 
 
 class Settings(TypedDict, total=False):
-    k: int | None
+    k: int | str | None
+    """At fit, also "auto" or "sqrt"."""
     weights: str | None
     bandwidth: float | None
     ties: str | None

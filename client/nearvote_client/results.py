@@ -170,6 +170,7 @@ class ModelInfo:
     """How many categories each such feature has."""
     targets: dict[str, str]
     """Each target's task."""
+    class_counts: dict[str, int]
     attributes: list[str]
     k: int
     weights: str
@@ -204,6 +205,7 @@ class ModelInfo:
             roles={feature.name: feature.role for feature in info.features},
             categories={feature.name: feature.categories for feature in info.features if feature.role == "category"},
             targets={target.name: target.task for target in info.targets},
+            class_counts={target.name: target.class_count for target in info.targets if target.task == "classify"},
             attributes=[attribute.name for attribute in info.attributes],
             dtypes={name: DTYPES.get(kind) for name, kind in types.items()},
         )

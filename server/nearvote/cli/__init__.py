@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from . import demo, models, serve
+from . import demo, manage, score, serve, training
 
 app = typer.Typer(
     help="Exact k-nearest-neighbour classification and regression.",
@@ -14,7 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, serve.serve, *models.COMMANDS):
+_CHANGING = (training.upsert, manage.delete, manage.configure, manage.models, manage.drop)
+for command in (demo.demo, serve.serve, training.fit, score.score, *_CHANGING):
     app.command()(command)
 
 

@@ -1,103 +1,160 @@
-"""Streams a file through a model: one row out for each row in."""
+"""Streams files through a model: one row out for each row in. Reading, searching and writing overlap."""
 
 import os
+import sys
+import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-from nearvote_client import Decisions, Model
-from nearvote_client.errors import InvalidInputError
-from nearvote_client.wire import CHUNK_BYTES, TEXT
+from nearvote_client import Model, ModelInfo
+from nearvote_client.errors import InvalidInputError, ResourceError, UnavailableError
+from nearvote_client.tables import Parsed
 
-from .reading import CsvFile, not_a_number, read_npy
+from .. import __version__
+from .columns import feature_kinds, parsed_rows, read_features
+from .journal import Journal
+from .output import output_format, write_tables
+from .results import Wanted, count_columns, result_table
+from .sources import STANDARD_INPUT, Sources
+
+_Result = TypeVar("_Result")
+_CALLS_AT_ONCE = 3
+_CELLS_A_CALL = 1 << 20
+_ROWS_A_CALL = 1 << 14
 
 
-class _Chunk(NamedTuple):
-    queries: Any
+@dataclass
+class Outcome:
+    n_rows: int = 0
+    n_failed: int = 0
+    n_empty: int = 0
+    n_resumed: int = 0
+    progress: float = 0.0
+
+
+class _Part(NamedTuple):
+    queries: Parsed
     kept: dict[str, Any]
-    faults: dict[int, str]
-    """Causes that only the file's text shows."""
+    progress: float
 
 
-def score_file(model: Model, path: Path, output: Path, id_column: str | None, k: int | None) -> tuple[int, int]:
-    """Returns (rows, failed rows). The output appears only once it is whole."""
-    if output.suffix.lower() != ".csv":
-        raise InvalidInputError(f"the output must be a .csv file, not {output.name}")
-    if output.exists() and output.samefile(path):
-        raise InvalidInputError("the output would overwrite the input")
-    if id_column and (id_column == "error" or id_column.startswith("prediction")):
-        raise InvalidInputError(f"the output has a column of its own named like {id_column!r}")
-    sent: deque[_Chunk] = deque()
+class Job:
+    def __init__(self, model: Model, sources: Sources, wanted: Wanted, wait_seconds: float) -> None:
+        self._model, self._sources, self._wanted, self._wait_seconds = model, sources, wanted, wait_seconds
+        self._info, self._stopping, self._outcome = model.info(), threading.Event(), Outcome()
 
-    def queries() -> Iterator[Any]:
-        for chunk in _chunks(path, model.info().features, id_column):
-            sent.append(chunk)
-            yield chunk.queries
+    def run(self, output: Path, report: Callable[[Outcome], None]) -> Outcome:
+        """The output appears only once it is whole. If the job is interrupted, the same command carries on."""
+        extension, can_resume = output_format(output), True
+        self._refuse_to_overwrite(output)
+        try:
+            journal = Journal(output.resolve(), self._describe())
+            try:
+                with closing(self._tables(journal, report)) as tables:
+                    write_tables(tables, extension, journal.draft)
+                if not self._outcome.n_rows:
+                    raise InvalidInputError(f"there are no rows in {', '.join(self._sources.names)}")
+                if self._patiently(self._model.info).fit_id != self._info.fit_id:
+                    raise InvalidInputError("the model was replaced during the job; run it again")
+                journal.publish()
+                can_resume = False
+            except InvalidInputError:
+                can_resume = False
+                raise
+            finally:
+                journal.close(keep=can_resume)
+        except OSError as error:
+            raise InvalidInputError(f"cannot write {output}: {error.strerror or error}") from None
+        return self._outcome
 
-    n_rows = n_failed = 0
-    partial = output.with_name(f".{output.name}.{os.getpid()}.partial")
+    def _refuse_to_overwrite(self, output: Path) -> None:
+        if output.exists() and not output.is_file():
+            raise InvalidInputError(f"{output} is not a file")
+        for name in self._sources.names if output.exists() else ():
+            with suppress(OSError):
+                if os.path.samestat(output.stat(), os.stat(sys.stdin.fileno() if name == STANDARD_INPUT else name)):
+                    raise InvalidInputError("the output would overwrite the input")
+
+    def _describe(self) -> object:
+        """All that the output depends on. None if the input cannot be read again."""
+        paths = [Path(name).resolve() for name in self._sources.names]
+        if STANDARD_INPUT in self._sources.names or not all(path.is_file() for path in paths):
+            return None
+        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+        model = self._info.fit_id, self._info.version
+        return __version__, model, files, asdict(self._sources.options), asdict(self._wanted)
+
+    def _tables(self, journal: Journal, report: Callable[[Outcome], None]) -> Any:
+        outcome, n_earlier, schema = self._outcome, journal.n_parts, None
+        fresh = self._score_all(islice(self._parts(self._info), n_earlier, None))
+        with closing(fresh):
+            for number, table in enumerate(chain(journal.earlier_parts(), fresh)):
+                table = _as_schema(table, schema := schema or table.schema)
+                if number < n_earlier:
+                    outcome.n_resumed += len(table)
+                else:
+                    journal.add(table)
+                outcome.n_rows += len(table)
+                outcome.n_failed += len(table) - table.columns[-1].null_count
+                report(outcome)
+                yield table
+
+    def _parts(self, info: ModelInfo) -> Iterator[_Part]:
+        wanted, keep, n_classes = self._wanted, self._wanted.keep, sum(info.class_counts.values())
+        step = min(_ROWS_A_CALL, _CELLS_A_CALL // count_columns(info, wanted, n_classes))
+        for block, spelling in self._sources.blocks([*filter(None, info.features), *keep]):
+            self._outcome.n_empty += block.n_empty
+            if not len(block):
+                continue
+            keep = list(filter(None, block.columns)) if wanted.keep_all and keep is wanted.keep else keep
+            kept = block.select(keep, required=False)
+            queries = read_features(block, spelling, feature_kinds(info, block, [*wanted.keep, *info.targets]), info)
+            for start in range(0, len(block), size := -(-len(block) // -(-len(block) // step))):
+                rows = slice(start, start + size)
+                yield _Part(parsed_rows(queries, rows), {name: c[rows] for name, c in kept.items()}, block.progress)
+
+    def _score_all(self, parts: Iterator[_Part]) -> Any:
+        pool, waiting = ThreadPoolExecutor(_CALLS_AT_ONCE, "nearvote-score"), deque[tuple[Future[Any], float]]()
+        try:
+            for part in chain(parts, [None]):
+                if part:
+                    waiting.append((pool.submit(self._score, part), part.progress))
+                while len(waiting) > (_CALLS_AT_ONCE if part else 0):
+                    scored, self._outcome.progress = waiting.popleft()
+                    yield scored.result()
+        finally:
+            self._stopping.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _score(self, part: _Part) -> Any:
+        decisions = self._patiently(lambda: self._model.decide(part.queries, **self._wanted.options), self._stopping)
+        return result_table(decisions, part.kept, self._wanted.prefix)
+
+    def _patiently(self, call: Callable[[], _Result], stopping: threading.Event | None = None) -> _Result:
+        """Outlast a server's restart, or its overload."""
+        deadline = None
+        while True:
+            try:
+                return call()
+            except (UnavailableError, ResourceError):
+                deadline = deadline or time.monotonic() + self._wait_seconds
+                if time.monotonic() >= deadline or (stopping or threading.Event()).wait(0.5):
+                    raise
+
+
+def _as_schema(table: Any, schema: Any) -> Any:
+    if table.column_names != schema.names:
+        raise InvalidInputError("the model's classes or its k changed during the job; run it again")
     try:
-        with partial.open("xb") as file:
-            for decisions in model.decide_stream(queries(), k=k):
-                table = _output_table(decisions, sent.popleft())
-                pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
-                n_rows, n_failed = n_rows + len(table), n_failed + len(decisions.errors)
-        if not n_rows:
-            raise InvalidInputError(f"{path} has no rows")
-        partial.replace(output)
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {output}: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
-    return n_rows, n_failed
-
-
-def _chunks(path: Path, features: dict[str, int], id_column: str | None) -> Iterator[_Chunk]:
-    if path.suffix.lower() == ".npy":
-        if id_column:
-            raise InvalidInputError("a .npy file has no named columns, so --id cannot be used")
-        matrix = read_npy(path)
-        step = max(1, CHUNK_BYTES // max(1, matrix[:1].nbytes))
-        for start in range(0, len(matrix), step):
-            yield _Chunk(matrix[start : start + step].reshape(-1, matrix[0].size), {}, {})
-        return
-    file = CsvFile(path)
-    kept = [file.find(id_column)] if id_column else []
-    if "" in features:
-        sources = {name: name for name in file.names if name not in kept}
-    else:
-        sources = {name: file.find(name) for name in features}
-    for cells in file.batches():
-        numbers = {name: file.numbers(cells[own]) for name, own in sources.items()}
-        faults = {
-            row: not_a_number(own, cells[own][row].as_py())
-            for name, own in reversed(sources.items())
-            for row in np.flatnonzero(np.isnan(numbers[name])).tolist()
-        }
-        yield _Chunk(numbers, {name: cells[name] for name in kept}, faults)
-
-
-def _output_table(decisions: Decisions, chunk: _Chunk) -> Any:
-    n_rows = len(next(iter(decisions.targets.values())))
-    errors, failed = np.full(n_rows, None, TEXT), np.zeros(n_rows, np.bool_)
-    for row, error in decisions.errors.items():
-        errors[row], failed[row] = chunk.faults.get(row, error.reason), True
-    columns = dict(chunk.kept)
-    for target, values in decisions.targets.items():
-        name = "prediction" if len(decisions.targets) == 1 else f"prediction_{target}"
-        columns[name] = pa.array(values, pa.string() if values.dtype == TEXT else None, mask=failed)
-    columns["error"] = pa.array(errors, pa.string())
-    names = _defused(pa.array(list(columns))).to_pylist()
-    return pa.table([_defused(c) if c.type == pa.string() else c for c in columns.values()], names)
-
-
-def _defused(text: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. An apostrophe keeps it text."""
-    is_number = pc.match_substring_regex(text, r"^[-+]?\d+(\.\d+)?$")
-    return pc.if_else(is_number, text, pc.replace_substring_regex(text, r"^([-=+@\t\r])", r"'\1"))
+        return table.cast(schema)
+    except pa.ArrowException as error:
+        raise InvalidInputError(f"a kept column has different types in different files: {error}") from None
