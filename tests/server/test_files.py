@@ -47,6 +47,7 @@ def workbook(title=()):
     for row in (*title, HEADER, *ROWS):
         book.active.append(row)
     book.create_sheet("blank")
+    book.create_sheet("notes", 0).append(["Read me"])
     book.save(buffer := io.BytesIO())
     return buffer.getvalue()
 
@@ -180,6 +181,7 @@ def test_what_is_left_out_is_counted_and_spellings_are_kept(run):
         ('x,n,y\n1,"p,a\n2,q,b\n3,"r",c\n', "on line 2, a quote is not closed", None),
         ("x,X ,x,y\n1,2,3,a\n", "two columns named 'x'", None),
         ("x,z\n1,2\n", "no column 'y'; it has x, z", None),
+        ("y,x\na,1\nb,2\nTotal,3\n", "line 4: the row starts with 'Total'", None),
         ("x,y\n", "no rows", None),
         ("", "is empty", None),
         ("x,y\n1,é\n".encode("cp1252"), "not UTF-8", None),

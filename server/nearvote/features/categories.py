@@ -1,6 +1,7 @@
 """Categories. Rows are stored with their words, and searched by codes that last only as long as the process."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -18,7 +19,7 @@ _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 def category_key(word: str) -> str:
     """Spellings with one key are one category."""
-    key = " ".join(word.split()).casefold()
+    key = " ".join(unicodedata.normalize("NFKC", word).split()).casefold()
     return whole[1] if key.endswith("0") and (whole := _WHOLE.fullmatch(key)) else key
 
 

@@ -1,5 +1,6 @@
 """What every format is read into: blocks of Arrow columns that know where their rows came from."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -18,6 +19,7 @@ from ..features.cells import Faults, read_number
 BLOCK_BYTES = 1 << 20
 HEAD_ROWS = 100
 """The header must be among these."""
+_TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -106,5 +108,9 @@ def text_block(names: list[str], cells: list[Any], lines: Array, faults: Faults)
     if not is_kept.all():
         places = is_kept.cumsum() - 1
         columns, faults = [c.filter(is_kept) for c in columns], {int(places[r]): why for r, why in faults.items()}
+    if len(columns[0]) > 2 and (first := next((c for c in columns if c[-1].as_py()), None)):
+        word = first[-1].as_py()
+        if _TOTAL.fullmatch(word) and pc.index(first, word).as_py() == len(first) - 1:
+            faults[len(first) - 1] = f"the row starts with {word!r}, so it seems to sum up the others; remove it"
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     return Block(named, lines[is_kept], faults, n_empty=int((~is_kept).sum()))

@@ -15,7 +15,7 @@ from nearvote_client.arrays import spell
 from nearvote_client.wire import Array
 
 from ..features.cells import Faults
-from .blocks import BLOCK_BYTES, HEAD_ROWS, Block, find_header, text_block
+from .blocks import BLOCK_BYTES, HEAD_ROWS, Block, count_expected, find_header, text_block
 from .delimited import MAX_ROW_BYTES
 
 _BLOCK_CELLS = 1 << 18
@@ -96,11 +96,17 @@ def read_workbook(stream: IO[bytes], expected: Collection[str], sheet: str | Non
         }
     except CalamineError as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
-    filled = {name: cells for name, cells in sheets.items() if cells.height}
-    if len(filled) != 1:
-        raise ValueError(f"it has the sheets {', '.join(filled)}; choose one with --sheet" if filled else "it is empty")
-    (cells,) = filled.values()
-    rows = ([(spell(cell) or "").strip() for cell in row] for row in cells.iter_rows())
+    matches = {
+        name: max((count_expected(row, expected) for row in islice(_text_rows(cells), HEAD_ROWS)), default=0)
+        for name, cells in sheets.items()
+        if cells.height
+    }
+    fitting = [name for name, count in matches.items() if count == max(matches.values())]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"it has the sheets {', '.join(fitting)}; choose one with --sheet" if fitting else "it is empty"
+        )
+    rows = _text_rows(cells := sheets[fitting[0]])
     names, n_read = find_header(head := list(islice(rows, HEAD_ROWS)), expected)
     data = chain(head[n_read:], rows)
     while part := list(islice(data, max(1, _BLOCK_CELLS // len(names)))):
@@ -108,6 +114,10 @@ def read_workbook(stream: IO[bytes], expected: Collection[str], sheet: str | Non
         block, n_read = text_block(names, columns, np.arange(len(part)) + n_read + 1, {}), n_read + len(part)
         block.unit, block.progress = "row", n_read / (cells.total_height + 1)
         yield block
+
+
+def _text_rows(sheet: Any) -> Iterator[list[str]]:
+    return ([(spell(cell) or "").strip() for cell in row] for row in sheet.iter_rows())
 
 
 def load_matrix(path: Path) -> Array:

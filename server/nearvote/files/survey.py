@@ -91,17 +91,17 @@ class Tally:
         return na_is_a_value(self.words)
 
     def respellings(self, known: Iterable[str], rule: str | None) -> dict[str, str]:
-        """Labels that differ from another only in case, and what to write for them."""
+        """Labels that differ from another only in case or form, and what to write for them."""
         spellings = dict.fromkeys(known, "the model")
-        chosen = {" ".join(word.split()).casefold(): word for word in spellings}
+        chosen = {category_key(word).removesuffix("."): word for word in spellings}
         words = [word for word, _ in self.words.most_common() if word in self._first_places and len(word) > 1]
         merged = {}
         for word in without_nulls(pa.array(words, pa.string())).drop_null().to_pylist() if rule != "keep" else ():
-            usual = chosen.setdefault(" ".join(word.split()).casefold(), word)
+            usual = chosen.setdefault(category_key(word).removesuffix("."), word)
             if word != usual and word not in spellings:
                 if rule is None:
                     raise InvalidInputError(
-                        f"{self._first_places[word]}: the label {word!r} differs from {usual!r} only in case;"
+                        f"{self._first_places[word]}: the label {word!r} differs from {usual!r} only in case or form;"
                         " pass --label-case merge if they are one class, or --label-case keep if they are two"
                     )
                 merged[word] = usual
