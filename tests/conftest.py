@@ -76,11 +76,11 @@ def any_client(backend):
 
 
 @contextlib.contextmanager
-def serving(backend="faiss", data_dir=None, memory_bytes=None):
+def serving(backend="faiss", data_dir=None, memory_bytes=None, **options):
     """A real server on loopback. The client's `server` is that server."""
     # Imported here, so that the kernels' tests run on a GPU machine that lacks the server's packages.
     from nearvote.model.registry import Registry
-    from nearvote.service.server import Server
+    from nearvote.service.server import Server, ServerOptions
     from nearvote_client import Client
 
     store = None
@@ -89,7 +89,7 @@ def serving(backend="faiss", data_dir=None, memory_bytes=None):
 
         store = Store(str(data_dir))
     registry = Registry(backend_named(backend) if isinstance(backend, str) else backend, store, memory_bytes)
-    with Server(registry) as server, Client(server.address, timeout=300) as connected:
+    with Server(registry, options=ServerOptions(**options)) as server, Client(server.address, timeout=300) as connected:
         connected.server = server
         yield connected
 

@@ -1,8 +1,8 @@
 """Servers in processes of their own."""
 
 import contextlib
+import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -26,11 +26,10 @@ def server_process(*options, command=NEARVOTE, **variables):
     ) as process:
         try:
             process.log = ""
-            while not (ready := re.search(r"serving on (\S+)\n", process.log)):
-                line = process.stderr.readline()
+            while '"message": "serving"' not in (line := process.stderr.readline()):
                 assert line, f"the server did not start: {process.log}"
                 process.log += line
-            process.address = ready[1]
+            process.address, process.metrics_port = json.loads(line)["address"], json.loads(line).get("metrics_port")
             yield process
         finally:
             if process.poll() is None:

@@ -2,6 +2,7 @@
 
 from .aio import AsyncClient, AsyncModel
 from .errors import (
+    AbstainedError,
     DamagedModelError,
     DeadlineError,
     EmptyModelError,
@@ -10,15 +11,21 @@ from .errors import (
     ModelNotFoundError,
     NearvoteError,
     NoNeighborsError,
+    PermissionDeniedError,
     ResourceError,
     RowError,
+    UnauthenticatedError,
     UnavailableError,
 )
+from .explanations import Explanation
+from .options import Stored
+from .reports import Evaluation, Tuning
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo
 from .sync import Client, Model
 from .where import Not, Range
 
 __all__ = [
+    "AbstainedError",
     "AsyncClient",
     "AsyncModel",
     "Client",
@@ -27,6 +34,8 @@ __all__ = [
     "Decisions",
     "DistanceBlock",
     "EmptyModelError",
+    "Evaluation",
+    "Explanation",
     "InvalidInputError",
     "Model",
     "ModelExistsError",
@@ -35,10 +44,14 @@ __all__ = [
     "NearvoteError",
     "NoNeighborsError",
     "Not",
+    "PermissionDeniedError",
     "Range",
     "Receipt",
     "ResourceError",
     "RowError",
     "ServerInfo",
+    "Stored",
+    "Tuning",
+    "UnauthenticatedError",
     "UnavailableError",
 ]

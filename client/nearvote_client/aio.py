@@ -1,7 +1,7 @@
 """The asyncio client. Its methods are those of `Client` and `Model`, awaited."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing, contextmanager, suppress
 from itertools import chain
@@ -11,14 +11,18 @@ import grpc
 
 from . import requests
 from .arrays import ColumnLike
+from .connection import DEFAULT_ADDRESS, Connection, ConnectionOptions
 from .errors import AnswerTooLargeError, translated
-from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
+from .explanations import Explanation, explanations_of
+from .options import Batch, ConfigureOptions, EvaluateOptions, FitOptions, QueryOptions, Settings, Stored, TuneOptions
+from .reports import Collector, Evaluation, StoredRows, Tuning
+from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
 from .streams import BatchCall, StreamCall
 from .tables import TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
-from .wire import Array, read_array
+from .wire import Array, Table, read_array
 
 AnyIterable = Iterable[Any] | AsyncIterable[Any]
 
@@ -49,15 +53,18 @@ def _readable_from_threads(items: AnyIterable) -> Iterator[Iterable[Any]]:
 
 
 class AsyncClient:
-    def __init__(self, address: str = requests.DEFAULT_ADDRESS, timeout: float | None = None) -> None:
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, timeout: float | None = None, **options: Unpack[ConnectionOptions]
+    ) -> None:
         """Create it inside the event loop that will use it."""
-        self._channel = grpc.aio.insecure_channel(address, requests.CHANNEL_OPTIONS)
+        connection = Connection(address, **options)
+        self._channel = connection.channel(grpc.aio)
         self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
         # In grpc.aio, a write that races with the server's error replaces that error with "Internal error
         # from Core". So streams of requests use the blocking API, each on a thread, off the event loop.
-        self._blocking_channel = grpc.insecure_channel(address, requests.CHANNEL_OPTIONS)
+        self._blocking_channel = connection.channel()
         self._blocking_stub: Any = NearVoteStub(self._blocking_channel)  # type: ignore[no-untyped-call]
-        self._timeout = timeout
+        self._timeout, self._metadata = timeout, connection.metadata
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,11 +114,11 @@ class AsyncClient:
     async def info(self, *, timeout: float | None = None) -> ServerInfo:
         return ServerInfo.read(await self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
 
-    def _deadline(self, timeout: float | None) -> float | None:
-        return self._timeout if timeout is None else timeout
+    def _terms(self, timeout: float | None) -> dict[str, Any]:
+        return {"timeout": self._timeout if timeout is None else timeout, "metadata": self._metadata}
 
     def _start(self, method: str, request: Any, timeout: float | None) -> Any:
-        return getattr(self._stub, method)(request, timeout=self._deadline(timeout))
+        return getattr(self._stub, method)(request, **self._terms(timeout))
 
     async def _call(self, method: str, request: Any, timeout: float | None) -> Any:
         with translated():
@@ -120,7 +127,7 @@ class AsyncClient:
     async def _stream(
         self, method: str, messages: Any, timeout: float | None, kind: Any = StreamCall
     ) -> AsyncGenerator[Any]:
-        call = kind(getattr(self._blocking_stub, method), messages, self._deadline(timeout))
+        call = kind(getattr(self._blocking_stub, method), messages, **self._terms(timeout))
         replies, reader = call.replies(), ThreadPoolExecutor(1, "nearvote-stream")
         try:
             while (reply := await asyncio.wrap_future(reader.submit(next, replies, None))) is not None:
@@ -157,7 +164,11 @@ class AsyncModel:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> Decisions:
-        return await self._ask("Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout)
+        return await self._ask(
+            "Predict",
+            self._requests.queries(Q, dict(options, probabilities=probabilities, neighbors=neighbors)),
+            timeout,
+        )
 
     async def predict(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Array:
         return (await self.decide(Q, timeout=timeout, **options)).checked().predictions
@@ -176,8 +187,65 @@ class AsyncModel:
         radius: float | None = None,
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
-        found = await self._ask("Neighbors", self._requests.queries(Q, k=k, where=where, radius=radius), timeout)
+        found = await self._ask(
+            "Neighbors", self._requests.queries(Q, {"k": k, "where": where, "radius": radius}), timeout
+        )
         return found.checked(allow_no_neighbors=True).distances, found.ids
+
+    async def predict_quantiles(
+        self, Q: TableLike, quantiles: Sequence[float], *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        return (await self.decide(Q, quantiles=quantiles, timeout=timeout, **options)).checked().quantiles
+
+    async def predict_interval(
+        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        return (await self.decide(Q, coverage=coverage, timeout=timeout, **options)).checked().intervals
+
+    async def predict_set(
+        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        return (await self.decide(Q, coverage=coverage, timeout=timeout, **options)).checked().sets
+
+    async def novelty(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]) -> Array:
+        return (await self.decide(Q, novelty=True, timeout=timeout, **options)).checked().novelty
+
+    async def explain(
+        self, Q: TableLike, *, target: str | None = None, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> list[Explanation]:
+        queries = self._requests.queries(Q, dict(options, explain=target or ""))
+        return explanations_of(await self._ask("Predict", queries, timeout), target)
+
+    async def more_like(
+        self, ids: ColumnLike, k: int | None = None, *, where: Any = None, timeout: float | None = None
+    ) -> tuple[Array, Array]:
+        return await self.kneighbors(Stored(ids), k, where=where, timeout=timeout)
+
+    async def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
+        return Tuning.read(await self._assess("Tune", self._requests.tune(options), options.get("progress"), timeout))
+
+    async def evaluate(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Evaluation:
+        messages = self._requests.assess(options, {})
+        return Evaluation.read(await self._assess("Evaluate", messages, options.get("progress"), timeout))
+
+    async def audit(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Table:
+        options.setdefault("sample", 0)
+        return (await self.evaluate(timeout=timeout, **options)).contradicted
+
+    async def _assess(self, method: str, messages: Any, progress: Any, timeout: float | None) -> Collector:
+        collector = Collector(progress)
+        async with aclosing(self._client._stream(method, messages, timeout)) as replies:
+            async for reply in replies:
+                collector.add(reply)
+        return collector
+
+    async def rows(
+        self, ids: ColumnLike = None, *, sample: int = 0, seed: int = 0, timeout: float | None = None
+    ) -> StoredRows:
+        with translated():
+            return StoredRows.gather(
+                [m async for m in self._client._start("GetRows", self._requests.rows(ids, sample, seed), timeout)]
+            )
 
     async def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
         first = next(queries)
@@ -197,7 +265,10 @@ class AsyncModel:
         **options: Unpack[QueryOptions],
     ) -> AsyncGenerator[Decisions]:
         with _readable_from_threads(batches) as readable:
-            queries = (self._requests.queries(batch, probabilities, neighbors, **options) for batch in readable)
+            queries = (
+                self._requests.queries(batch, dict(options, probabilities=probabilities, neighbors=neighbors))
+                for batch in readable
+            )
             async with aclosing(self._client._stream("PredictStream", queries, timeout, BatchCall)) as results:
                 async for decisions in results:
                     yield decisions
@@ -250,10 +321,9 @@ class AsyncModel:
     async def configure(
         self,
         *,
-        scale: str | None = None,
         request_id: str | None = None,
         timeout: float | None = None,
-        **settings: Unpack[Settings],
+        **options: Unpack[ConfigureOptions],
     ) -> Receipt:
-        request = self._requests.configure(scale, request_id, settings)
+        request = self._requests.configure(request_id, options)
         return Receipt.read(await self._client._call("Configure", request, timeout))

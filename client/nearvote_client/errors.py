@@ -30,6 +30,22 @@ class NoNeighborsError(RowError):
     """No training row passed the query's filters and radius."""
 
 
+class AbstainedError(NoNeighborsError):
+    """The query is too far from the training rows to be answered."""
+
+
+class UnauthenticatedError(NearvoteError):
+    """The API key is absent or unknown."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(NearvoteError):
+    """The API key lacks a scope."""
+
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
 class ModelNotFoundError(NearvoteError):
     code = grpc.StatusCode.NOT_FOUND
 
@@ -49,7 +65,7 @@ class AnswerTooLargeError(NearvoteError):
 
 
 class ResourceError(NearvoteError):
-    """The server's memory or disk is full, or it has too many calls."""
+    """The server's memory or disk is full, or it is overloaded."""
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
 

@@ -1,62 +1,23 @@
 """Builds every request. The two clients only send them."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from numbers import Real
+from typing import Any
 
 from .arrays import ColumnLike, as_array, spell
 from .errors import InvalidInputError, RowError
+from .options import Batch, ConfigureOptions, FitOptions, Settings, Stored, TuneOptions
 from .results import ModelInfo
 from .tables import Parsed, TableLike, as_attributes, as_features, as_targets
 from .v1 import service_pb2 as pb
 from .where import as_conditions, for_rows
-from .wire import KEEPALIVE_MS, Array, count_rows, cut, take_rows, write_array, write_table
+from .wire import Array, count_rows, cut, take_rows, write_array, write_table
 
-DEFAULT_ADDRESS = "127.0.0.1:50051"
-CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),  # One row's probabilities cannot be split.
-    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-)
-
-
-class Settings(TypedDict, total=False):
-    k: int | str | None
-    """At fit, also "auto" or "sqrt"."""
-    weights: str | None
-    bandwidth: float | None
-    ties: str | None
-    aggregate: str | None
-    class_weights: str | Mapping[Any, float] | None
-
-
-class FitOptions(Settings, total=False):
-    task: str | None
-    metric: str
-    p: float
-    scale: str
-    features: Sequence[str] | None
-    categories: Sequence[str] | None
-    feature_weights: Mapping[Any, float] | Sequence[float] | None
-    pca: int | None
-    replace: bool
-    request_id: str | None
-
-
-class QueryOptions(Settings, total=False):
-    where: Mapping[str, Any] | None
-    radius: float | None
-
-
-class Batch(NamedTuple):
-    """Training rows."""
-
-    X: TableLike
-    y: TableLike
-    ids: ColumnLike = None
-    attributes: TableLike = None
-    row_weights: ColumnLike = None
+_FLAGS = {name: f"with_{name}" for name in ("probabilities", "neighbors", "novelty")}
+_LONGEST_LIST = 1 << 18
+"""Far past every limit of the server, which then names it."""
 
 
 def _as_field(name: str, value: Any) -> Any:
@@ -66,7 +27,11 @@ def _as_field(name: str, value: Any) -> Any:
         return pb.ClassWeights(given={str(spell(label)): weight for label, weight in dict(value).items()})
     if name == "feature_weights":
         return {str(key): weight for key, weight in (value.items() if hasattr(value, "items") else enumerate(value))}
-    return [value] if name in ("features", "categories") and isinstance(value, str) else value
+    return _listed(value) if name in ("features", "categories", "quantiles", "metrics", "scales") else value
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | Real) else list(islice(value, _LONGEST_LIST))
 
 
 def as_message(kind: Any, fields: Mapping[str, Any]) -> Any:
@@ -132,7 +97,8 @@ def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, in
 
 
 def fit(model: str, batches: Iterable[Batch], options: FitOptions) -> Iterator[pb.FitRequest]:
-    header = _with_settings(pb.FitHeader, {**options, **_write(model, options.get("request_id"))})
+    rule = {"k": None, "k_rule": options["k"]} if isinstance(options.get("k"), str) else {}
+    header = _with_settings(pb.FitHeader, {**options, **rule, **_write(model, options.get("request_id"))})
     listed = dict.fromkeys(header.features, 0) if not any(map(str.isdecimal, header.features)) else None
     return _framed(pb.FitRequest(header=header), _rows_in_chunks(pb.FitRequest, batches, listed))
 
@@ -163,8 +129,8 @@ class ModelRequests:
         header = as_message(pb.DeleteRequest, _write(self.name, request_id))
         return _framed(header, _ids_in_chunks(pb.DeleteRequest, ids))
 
-    def configure(self, scale: str | None, request_id: str | None, settings: Settings) -> pb.ConfigureRequest:
-        fields = {**settings, **_write(self.name, request_id), "scale": scale}
+    def configure(self, request_id: str | None, options: ConfigureOptions) -> pb.ConfigureRequest:
+        fields = {**options, **_write(self.name, request_id)}
         request: pb.ConfigureRequest = _with_settings(pb.ConfigureRequest, fields)
         return request
 
@@ -175,29 +141,29 @@ class ModelRequests:
             table = {"": table[""].reshape(-1, max(1, len(table[""])) if self._n_features > 1 else 1)}
         return Parsed(table, faults), count_rows(table.items())
 
-    def queries(
-        self,
-        queries: TableLike,
-        probabilities: bool = False,
-        neighbors: bool = False,
-        **options: Unpack[QueryOptions],
-    ) -> Iterator[pb.Query]:
+    def queries(self, queries: TableLike, options: Mapping[str, Any]) -> Iterator[pb.Query]:
         """One batch. Its input is checked before this returns."""
-        (table, faults), n_rows = self.table(queries)
-        conditions = as_conditions(options.pop("where", None) or {}, n_rows)
-        template = _with_settings(pb.Query, options)
-        template.model, template.with_probabilities, template.with_neighbors = (
-            self.name,
-            probabilities,
-            neighbors,
-        )
+        if is_stored := isinstance(queries, Stored):
+            table, faults = {"": _as_ids(queries.ids)}, dict[int, str]()
+            n_rows = len(table[""])
+        else:
+            (table, faults), n_rows = self.table(queries)
+        fields = {
+            _FLAGS.get(name, name): value for name, value in options.items() if value is not None and value is not False
+        }
+        conditions = as_conditions(fields.pop("where", {}), n_rows)
+        template = _with_settings(pb.Query, fields) if fields else None
         per_query = [values for parts in conditions.values() for values in parts.values() if len(values) > 1]
 
         def chunk(rows: slice) -> pb.Query:
-            query = pb.Query(more=rows.stop < n_rows)
-            query.MergeFrom(template)
-            write_table(query.table, take_rows(table, rows), may_be_missing=True)
-            for row in filter(faults.__contains__, range(rows.start, rows.stop) if faults else ()):
+            query = pb.Query(model=self.name, more=rows.stop < n_rows)
+            if template:
+                query.MergeFrom(template)
+            if is_stored:
+                write_array(query.ids, table[""][rows], may_be_missing=True)
+            else:
+                write_table(query.table, take_rows(table, rows), may_be_missing=True)
+            for row in filter(faults.__contains__, range(rows.start, rows.stop)) if faults else ():
                 query.rejected.add(row=row - rows.start, message=faults[row])
             for column, parts in for_rows(conditions, rows).items():
                 condition = query.where.add(column=column)
@@ -206,6 +172,34 @@ class ModelRequests:
             return query
 
         return map(chunk, cut(n_rows, [*table.values(), *per_query], 128 * bool(faults)))
+
+    def rows(self, ids: ColumnLike, sample: int, seed: int) -> pb.GetRowsRequest:
+        request: pb.GetRowsRequest = as_message(pb.GetRowsRequest, {"model": self.name, "sample": sample, "seed": seed})
+        if ids is not None:
+            write_array(request.ids, _as_ids(ids), may_be_missing=True)
+        return request
+
+    def tune(self, options: TuneOptions) -> Iterator[pb.AssessRequest]:
+        fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        grid = {name: _listed(fields.pop(name)) for name in fields.keys() & ("k", "weights")}
+        if grid.get("weights") == ["all"]:
+            grid["weights"] = ["uniform", "distance", "gaussian"]
+        if grid.get("k") == []:
+            raise InvalidInputError("there is no k to try")
+        return self.assess(fields, grid)
+
+    def assess(self, options: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[pb.AssessRequest]:
+        fields = {name: v for name, v in options.items() if v is not None and v is not False and name != "progress"}
+        held_out = fields.pop("held_out", None)
+        method = {name: fields.pop(name) for name in fields.keys() & pb.Validation.DESCRIPTOR.fields_by_name}
+        method |= {} if held_out is None else {"held_out": True}
+        if len(chosen := sorted(method.keys() - {"sample", "seed"})) > 1:
+            raise InvalidInputError(f"choose one way to validate, not {' and '.join(chosen)}")
+        header = _with_settings(pb.AssessRequest, fields)
+        header.MergeFrom(as_message(pb.AssessRequest, {**grid, "model": self.name}))
+        header.validation.CopyFrom(as_message(pb.Validation, method))
+        batches = held_out if isinstance(held_out, Iterator) else [] if held_out is None else [held_out]
+        return _framed(header, _rows_in_chunks(pb.AssessRequest, batches, self._widths))
 
     def distances(self, parsed: Parsed, n_rows: int, ids: ColumnLike) -> Iterator[pb.DistancesRequest]:
         table = parsed.sound()
@@ -218,8 +212,12 @@ class ModelRequests:
             yield request
 
 
+def _as_ids(given: ColumnLike) -> Array:
+    return as_array(list(given) if isinstance(given, set | frozenset) else given, "the ids")
+
+
 def _ids_in_chunks(kind: Any, given: ColumnLike) -> Iterator[Any]:
-    ids: Array = as_array(list(given) if isinstance(given, set | frozenset) else given, "the ids")
+    ids = _as_ids(given)
     for rows in cut(len(ids), [ids]):
         request = kind()
         write_array(request.ids, ids[rows], may_be_missing=True)

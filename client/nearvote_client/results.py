@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .errors import InvalidInputError, NoNeighborsError, RowError
+from .errors import AbstainedError, InvalidInputError, NoNeighborsError, RowError
+from .v1 import data_pb2 as data
 from .v1 import service_pb2 as pb
 from .wire import DTYPES, Array, Table, read_array, read_table, stack_tables
 
@@ -19,48 +20,87 @@ class Decisions:
 
     version: int
     errors: dict[int, RowError]
-    targets: Table
-    """The predictions for each target."""
-    ties: Table
-    """For each target that classifies, whether each vote was tied."""
-    shares: Table
-    """For each target that classifies, a (rows, classes) matrix, if probabilities were asked for."""
+    tables: dict[str, Table]
+    """By the names in the `Answer` message."""
+    arrays: Table
     labels: Table
-    """The classes that the columns of `shares` stand for."""
-    distances: Array
-    """(rows, k) if neighbours were asked for. Where fewer than k rows qualify, the rest are infinite."""
-    ids: Array
-    missing: Table
-    """For each feature that some rows lack, which those are. It was imputed, or under Gower skipped."""
-    unseen: Table
-    """For each feature in which some rows have a new category, which those are."""
+    """The classes that the columns of probabilities and sets stand for."""
+    n_rows: int
 
     @classmethod
     def gather(cls, answers: list[pb.Answer]) -> Self:
-        def joined(name: str) -> Table:
-            if not any(answer.HasField(name) for answer in answers):  # type: ignore[arg-type]
-                return {}
-            tables = [read_table(getattr(answer, name)) for answer in answers]
-            stacked = stack_tables(tables, [answer.rows for answer in answers])
-            return {column: array if array.flags.writeable else array.copy() for column, array in stacked.items()}
+        tables, arrays, errors = dict[str, list[Table]](), list[Table](), dict[int, RowError]()
+        for number, answer in enumerate(answers):
+            arrays.append({})
+            for described, value in answer.ListFields():
+                if isinstance(value, data.Table):
+                    tables.setdefault(described.name, [{}] * len(answers))[number] = read_table(value)
+                elif isinstance(value, data.Array):
+                    arrays[-1][described.name] = read_array(value)
+                elif described.name == "errors":
+                    errors |= read_errors(value)
+        sizes = [answer.rows for answer in answers]
 
-        def stacked(name: str) -> Array:
-            if not answers[0].HasField("ids"):
-                return np.empty((sum(answer.rows for answer in answers), 0))
-            return np.concatenate([read_array(getattr(answer, name)) for answer in answers])
+        def stacked(parts: list[Table]) -> Table:
+            return {name: a if a.flags.writeable else a.copy() for name, a in stack_tables(parts, sizes).items()}
 
-        return cls(
-            answers[0].version,
-            read_errors(error for answer in answers for error in answer.errors),
-            joined("predictions"),
-            joined("tied"),
-            joined("probabilities"),
-            {column.name: read_array(column.values) for column in answers[0].classes},
-            stacked("distances"),
-            stacked("ids"),
-            joined("missing"),
-            joined("unseen"),
-        )
+        labels = {column.name: read_array(column.values) for column in answers[0].classes}
+        joined = {name: stacked(parts) for name, parts in tables.items()}
+        return cls(answers[0].version, errors, joined, stacked(arrays), labels, sum(sizes))
+
+    @property
+    def targets(self) -> Table:
+        """The predictions for each target."""
+        return self.tables.get("predictions", {})
+
+    @property
+    def ties(self) -> Table:
+        """For each target that classifies, whether each vote was tied."""
+        return self.tables.get("tied", {})
+
+    @property
+    def distances(self) -> Array:
+        """(rows, k) if neighbours were asked for. Where fewer than k rows qualify, the rest are infinite."""
+        return self.arrays.get("distances", np.empty((self.n_rows, 0)))
+
+    @property
+    def ids(self) -> Array:
+        return self.arrays.get("ids", np.empty((self.n_rows, 0)))
+
+    @property
+    def missing(self) -> Table:
+        """For each feature that some rows lack, which those are. It was imputed, or under Gower skipped."""
+        return self.tables.get("missing", {})
+
+    @property
+    def unseen(self) -> Table:
+        """For each feature in which some rows have a new category, which those are."""
+        return self.tables.get("unseen", {})
+
+    @property
+    def novelty(self) -> Array:
+        if "novelty" not in self.arrays:
+            raise InvalidInputError("novelty was not asked for")
+        return self.arrays["novelty"]
+
+    def _per_target(self, name: str) -> Any:
+        return one_or_list(list(self.tables.get(name, {}).values()), name)
+
+    @property
+    def quantiles(self) -> Any:
+        """(rows, quantiles), or a list of those if several targets regress."""
+        return self._per_target("quantiles")
+
+    @property
+    def intervals(self) -> Any:
+        """(rows, 2), or a list of those."""
+        return self._per_target("intervals")
+
+    @property
+    def sets(self) -> Any:
+        """For each row a list of classes, or a list of those if several targets classify."""
+        members = self.tables.get("sets", {}).items()
+        return one_or_list([[self.labels[name][row].tolist() for row in rows] for name, rows in members], "sets")
 
     @property
     def predictions(self) -> Array:
@@ -76,7 +116,7 @@ class Decisions:
     @property
     def probabilities(self) -> Any:
         """(rows, classes), or a list of those if several targets classify."""
-        return one_or_list(list(self.shares.values()))
+        return self._per_target("probabilities")
 
     @property
     def classes(self) -> Any:
@@ -91,7 +131,8 @@ class Decisions:
 
 
 def read_errors(errors: Iterable[pb.RowError]) -> dict[int, RowError]:
-    return {e.row: (NoNeighborsError if e.no_neighbors else RowError)(e.row, e.message) for e in errors}
+    kinds = {(False, False): RowError, (True, False): NoNeighborsError, (False, True): AbstainedError}
+    return {e.row: kinds[e.no_neighbors, e.abstained](e.row, e.message) for e in errors}
 
 
 def _side_by_side(columns: Table) -> Array:
@@ -101,9 +142,9 @@ def _side_by_side(columns: Table) -> Array:
     return arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=1)
 
 
-def one_or_list(arrays: list[Array]) -> Any:
+def one_or_list(arrays: list[Any], what: str = "classes") -> Any:
     if not arrays:
-        raise InvalidInputError("there are no classes: the model regresses, or probabilities were not asked for")
+        raise InvalidInputError(f"there are no {what}: the model's task has none, or they were not asked for")
     return arrays[0] if len(arrays) == 1 else arrays
 
 
@@ -221,12 +262,12 @@ class ServerInfo:
     backend: str
     device: str
     durable: bool
-    max_k: int
-    max_features: int
-    max_message_bytes: int
+    limits: dict[str, int]
     memory_budget_bytes: int
     memory_used_bytes: int
 
     @classmethod
     def read(cls, info: pb.ServerInfo) -> Self:
-        return cls(**{name: getattr(info, name) for name in info.DESCRIPTOR.fields_by_name})
+        fields = {name: getattr(info, name) for name in info.DESCRIPTOR.fields_by_name}
+        fields["limits"] = dict(info.limits)
+        return cls(**fields)

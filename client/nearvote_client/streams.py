@@ -16,11 +16,12 @@ STREAM_WINDOW = 8
 class StreamCall:
     """gRPC reads requests on a thread of its own, and would swallow their errors. This hands them back."""
 
-    def __init__(self, method: Any, messages: Iterable[Any], timeout: float | None) -> None:
+    def __init__(self, method: Any, messages: Iterable[Any], **terms: Any) -> None:
+        """`terms` are gRPC's `timeout` and `metadata`."""
         self._started: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._error: BaseException | None = None
         self._is_upload = hasattr(method, "future")
-        self._call = (method.future if self._is_upload else method)(self._read(messages), timeout=timeout)
+        self._call = (method.future if self._is_upload else method)(self._read(messages), **terms)
         self._started.put(self._call)
 
     def _read(self, messages: Iterable[Any]) -> Iterator[Any]:
@@ -49,9 +50,9 @@ class StreamCall:
 class BatchCall(StreamCall):
     """A stream of predictions: the replies are one `Decisions` for each batch of queries."""
 
-    def __init__(self, method: Any, batches: Iterable[Iterable[pb.Query]], timeout: float | None) -> None:
+    def __init__(self, method: Any, batches: Iterable[Iterable[pb.Query]], **terms: Any) -> None:
         self._window, self._is_open = threading.Semaphore(STREAM_WINDOW - 1), True
-        super().__init__(method, self._queries(batches), timeout)
+        super().__init__(method, self._queries(batches), **terms)
 
     def _queries(self, batches: Iterable[Iterable[pb.Query]]) -> Iterator[pb.Query]:
         for batch in batches:

@@ -1,30 +1,40 @@
 """The blocking client. One `Client` may be shared by any number of threads."""
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import chain
 from typing import Any, Self, Unpack
 
-import grpc
-
 from . import requests
 from .arrays import ColumnLike
+from .connection import DEFAULT_ADDRESS, Connection, ConnectionOptions, method_path
 from .errors import AnswerTooLargeError, translated
-from .requests import Batch, FitOptions, ModelRequests, QueryOptions, Settings
+from .explanations import Explanation, explanations_of
+from .options import Batch, ConfigureOptions, EvaluateOptions, FitOptions, QueryOptions, Settings, Stored, TuneOptions
+from .reports import Collector, Evaluation, StoredRows, Tuning
+from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
 from .streams import BatchCall, StreamCall
 from .tables import TableLike
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
-from .wire import Array, read_array
+from .wire import Array, Table, read_array
 
 
 class Client:
-    def __init__(self, address: str = requests.DEFAULT_ADDRESS, timeout: float | None = None) -> None:
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, timeout: float | None = None, **options: Unpack[ConnectionOptions]
+    ) -> None:
         """`timeout`, in seconds, is the deadline of each call that does not give its own."""
-        self._channel = grpc.insecure_channel(address, requests.CHANNEL_OPTIONS)
+        connection = Connection(address, **options)
+        self._channel = connection.channel()
         self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
-        self._timeout = timeout
+        # A stream of one message is the same on the wire as a unary call, which needs no thread.
+        self._short_uploads = {
+            method: self._channel.unary_unary(method_path(method), lambda m: m.SerializeToString(), reply.FromString)
+            for method, reply in (("Fit", pb.ModelInfo), ("Upsert", pb.Receipt), ("Delete", pb.Receipt))
+        }
+        self._timeout, self._metadata = timeout, connection.metadata
 
     def __enter__(self) -> Self:
         return self
@@ -74,18 +84,21 @@ class Client:
     def info(self, *, timeout: float | None = None) -> ServerInfo:
         return ServerInfo.read(self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
 
-    def _deadline(self, timeout: float | None) -> float | None:
-        return self._timeout if timeout is None else timeout
+    def _terms(self, timeout: float | None) -> dict[str, Any]:
+        return {"timeout": self._timeout if timeout is None else timeout, "metadata": self._metadata}
 
     def _call(self, method: str, request: Any, timeout: float | None) -> Any:
         with translated():
-            return getattr(self._stub, method)(request, timeout=self._deadline(timeout))
+            return getattr(self._stub, method)(request, **self._terms(timeout))
 
     def _stream(self, method: str, messages: Any, timeout: float | None, kind: Any = StreamCall) -> Generator[Any]:
-        yield from kind(getattr(self._stub, method), messages, self._deadline(timeout)).replies()
+        yield from kind(getattr(self._stub, method), messages, **self._terms(timeout)).replies()
 
-    def _upload(self, method: str, messages: Iterable[Any], timeout: float | None) -> Any:
-        (reply,) = self._stream(method, messages, timeout)
+    def _upload(self, method: str, messages: Iterator[Any], timeout: float | None) -> Any:
+        if (first := next(messages)).last:
+            with translated():
+                return self._short_uploads[method](first, **self._terms(timeout))
+        (reply,) = self._stream(method, chain([first], messages), timeout)
         return reply
 
 
@@ -115,7 +128,11 @@ class Model:
         **options: Unpack[QueryOptions],
     ) -> Decisions:
         """Predictions with their ties and errors. A bad row does not raise."""
-        return self._ask("Predict", self._requests.queries(Q, probabilities, neighbors, **options), timeout)
+        return self._ask(
+            "Predict",
+            self._requests.queries(Q, dict(options, probabilities=probabilities, neighbors=neighbors)),
+            timeout,
+        )
 
     def predict(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Array:
         return self.decide(Q, timeout=timeout, **options).checked().predictions
@@ -133,8 +150,71 @@ class Model:
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
         """(distances, ids), nearest first. Where fewer than k rows qualify, the distances are infinite."""
-        found = self._ask("Neighbors", self._requests.queries(Q, k=k, where=where, radius=radius), timeout)
+        found = self._ask("Neighbors", self._requests.queries(Q, {"k": k, "where": where, "radius": radius}), timeout)
         return found.checked(allow_no_neighbors=True).distances, found.ids
+
+    def predict_quantiles(
+        self, Q: TableLike, quantiles: Sequence[float], *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        """(rows, quantiles) of the neighbours' values."""
+        return self.decide(Q, quantiles=quantiles, timeout=timeout, **options).checked().quantiles
+
+    def predict_interval(
+        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        """(rows, 2): ranges that hold the true value this often."""
+        return self.decide(Q, coverage=coverage, timeout=timeout, **options).checked().intervals
+
+    def predict_set(
+        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Any:
+        """For each row, a list of classes that holds the true one this often."""
+        return self.decide(Q, coverage=coverage, timeout=timeout, **options).checked().sets
+
+    def novelty(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]) -> Array:
+        """From 0 to 1: the share of training rows that lie nearer to their neighbours than each query does."""
+        return self.decide(Q, novelty=True, timeout=timeout, **options).checked().novelty
+
+    def explain(
+        self, Q: TableLike, *, target: str | None = None, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> list[Explanation]:
+        queries = self._requests.queries(Q, dict(options, explain=target or ""))
+        return explanations_of(self._ask("Predict", queries, timeout), target)
+
+    def more_like(
+        self, ids: ColumnLike, k: int | None = None, *, where: Any = None, timeout: float | None = None
+    ) -> tuple[Array, Array]:
+        """`kneighbors` of stored rows, each without itself."""
+        return self.kneighbors(Stored(ids), k, where=where, timeout=timeout)
+
+    def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
+        """Score settings on the model's own rows. It changes nothing: pass the best to `configure`."""
+        return Tuning.read(self._assess("Tune", self._requests.tune(options), options.get("progress"), timeout))
+
+    def evaluate(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Evaluation:
+        messages = self._requests.assess(options, {})
+        return Evaluation.read(self._assess("Evaluate", messages, options.get("progress"), timeout))
+
+    def audit(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Table:
+        """Of all the rows, those that their neighbours contradict, the worst first."""
+        options.setdefault("sample", 0)
+        return self.evaluate(timeout=timeout, **options).contradicted
+
+    def _assess(self, method: str, messages: Any, progress: Any, timeout: float | None) -> Collector:
+        collector = Collector(progress)
+        with closing(self._client._stream(method, messages, timeout)) as replies:
+            for reply in replies:
+                collector.add(reply)
+        return collector
+
+    def rows(
+        self, ids: ColumnLike = None, *, sample: int = 0, seed: int = 0, timeout: float | None = None
+    ) -> StoredRows:
+        """Stored rows: those with these ids, or a sample, or all."""
+        with translated():
+            return StoredRows.gather(
+                list(self._client._call("GetRows", self._requests.rows(ids, sample, seed), timeout))
+            )
 
     def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
         first = next(queries)
@@ -153,7 +233,10 @@ class Model:
         **options: Unpack[QueryOptions],
     ) -> Generator[Decisions]:
         """One result for each batch, in bounded memory. `batches` is read on another thread."""
-        queries = (self._requests.queries(batch, probabilities, neighbors, **options) for batch in batches)
+        queries = (
+            self._requests.queries(batch, dict(options, probabilities=probabilities, neighbors=neighbors))
+            for batch in batches
+        )
         return self._client._stream("PredictStream", queries, timeout, BatchCall)
 
     def predict_stream(
@@ -203,11 +286,10 @@ class Model:
     def configure(
         self,
         *,
-        scale: str | None = None,
         request_id: str | None = None,
         timeout: float | None = None,
-        **settings: Unpack[Settings],
+        **options: Unpack[ConfigureOptions],
     ) -> Receipt:
-        """Change the default settings. With `scale`, learn that scaling from the present rows."""
-        request = self._requests.configure(scale, request_id, settings)
+        """Change the default settings. With a scale or a metric, learn the scaling again from the present rows."""
+        request = self._requests.configure(request_id, options)
         return Receipt.read(self._client._call("Configure", request, timeout))

@@ -97,6 +97,8 @@ def count_rows(named_arrays: Iterable[tuple[str, Array]]) -> int:
 
 def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[slice]:
     """Slices of rows that make messages of about `CHUNK_BYTES`. There is always one, if an empty one."""
+    if n_rows <= 1:
+        return [slice(0, n_rows)]
     row_bytes: Any = 1 + extra_row_bytes
     for array in arrays:
         width = math.prod(array.shape[1:])
@@ -110,6 +112,13 @@ def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[
     else:
         starts = np.flatnonzero(np.diff(np.cumsum(row_bytes) // CHUNK_BYTES, prepend=-1)).tolist()
     return [slice(*ends) for ends in zip(starts or [0], [*starts[1:], n_rows], strict=True)]
+
+
+def most_bytes(array: Array) -> int:
+    """No less than an array takes in a message."""
+    return 64 + (
+        array.nbytes + 4 * sum(map(length_hint, array.ravel().tolist())) if array.dtype == TEXT else array.nbytes
+    )
 
 
 def take_rows(table: Mapping[str, Array], rows: slice | Array) -> Table:

@@ -1,5 +1,7 @@
 """The definition of distance: a metric with its factors, evaluated in float64 in one fixed order."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -112,16 +114,29 @@ class Space:
             return values
         return unit_vectors(values, self.origin, self.factors, self.lengths(values) if lengths is None else lengths)
 
-    def keys(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
-        """Keys (m, n) of rows (m or 1, n, columns) against queries (m, columns)."""
+    def _differences(self, points: Array, query_points: Array) -> Array:
         differences = np.subtract(points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C")
         differences *= self.weights[:, None, None]
+        return np.asarray(differences)
+
+    def _compare_codes(self, codes: Array, query_codes: Array) -> tuple[Array, Any]:
+        """Where they differ, and where both count."""
+        rows, queries = codes.transpose(2, 0, 1), query_codes.T[:, :, None]
+        if not self.metric.skips_missing:
+            return rows != queries, True
+        both = (rows != MISSING_CODE) & (queries != MISSING_CODE)
+        return (rows != queries) & both, both
+
+    def terms(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
+        """What `keys` folds: (n_values + n_codes, m, n)."""
+        mismatches = self._compare_codes(codes, query_codes)[0] * self.costs[:, None, None]
+        return np.concatenate([self.metric.term(self._differences(points, query_points)), mismatches])
+
+    def keys(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
+        """Keys (m, n) of rows (m or 1, n, columns) against queries (m, columns)."""
+        differences = self._differences(points, query_points)
         keys = fold_columns(self.metric.term(differences), self.metric.fold)
-        pairs = codes.transpose(2, 0, 1), query_codes.T[:, :, None]
-        differ = pairs[0] != pairs[1]
-        if self.metric.skips_missing:
-            both = (pairs[0] != MISSING_CODE) & (pairs[1] != MISSING_CODE)
-            differ &= both
+        differ, both = self._compare_codes(codes, query_codes)
         for cost, mismatches in zip(self.costs, differ, strict=True):
             self.metric.fold(keys, cost * mismatches, out=keys)
         if not self.metric.skips_missing:

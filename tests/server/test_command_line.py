@@ -1,7 +1,11 @@
 import subprocess
 import sys
+from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 from nearvote_client import Client
 from tests.commands import written
@@ -57,3 +61,55 @@ def test_without_numba_auto_takes_faiss():
     ]
     with server_process("--in-memory", command=command) as server, Client(server.address) as client:
         assert client.info().backend == "faiss"
+
+
+@pytest.fixture
+def loans(run):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"income": generator.random(300), "$debt$": generator.random(300), "bank": list("abc") * 100})
+    table["price"] = table["income"] + generator.random(300) / 9
+    table["outcome"] = np.where(table["price"] > 0.5, "good", "$\\bad$\x1b[2J")
+    table.to_csv("loans.csv", index=False)
+    run("fit m loans.csv --target outcome --features income,$debt$ --attributes bank --k auto")
+    run("fit prices loans.csv --target price --features income,$debt$,bank")
+
+
+def test_tune_and_evaluate(run, client, loans):
+    assert "300 rows, leaving out each bank" in run("tune m --k 1-3,9 --group bank --scales none,robust --apply")
+    best = client.model("m").tune(k=[1, 2, 3, 9], group="bank", weights="all", scales=["none", "robust"]).best
+    assert (client.model("m").info().k, client.model("m").info().weights) == best[:2]
+    assert "baseline" in run("tune prices --held-out loans.csv --scoring r2")
+    output = run("evaluate m --output doubtful.csv")
+    assert f"contradict: {len(written('doubtful.csv'))}\n" in output
+    assert "\x1b" not in output
+    assert "residuals" in run("evaluate prices --folds 3")
+
+
+def test_explain_and_score_with_uncertainty(run, loans):
+    assert "  income is higher: 0.9 against about" in run("explain m --row 'income=0.9,$debt$=0.5'")
+    assert "price is about" in run("explain prices --like 7")
+    assert run("explain m loans.csv --limit 2").count("loans.csv, line") == 2
+    run("score prices loans.csv --output out.csv --coverage 0.9 --quantiles 0.5 --novelty")
+    row = {name: float(cell or 0) for name, cell in written("out.csv")[0].items()}
+    assert row["lower"] < min(row["prediction"], row["quantile_0.5"]) < row["upper"]
+    run("score m loans.csv --output out.csv --coverage 0.9")
+    assert all(row["prediction"] in row["set"] for row in written("out.csv"))
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.parametrize(
+    "line", ["m k --k 1-5", "m confusion", "m regions --like 3", "prices regions", "prices confusion"]
+)
+def test_pictures(run, loans, line):
+    run(f"plot {line} --output out.png")
+    assert np.std(imread("out.png")) > 0.05
+    run(f"plot {line} --output out.svg")
+    assert ElementTree.parse("out.svg").getroot().tag.endswith("svg")
+
+
+def test_every_option_has_a_variable(run, client, monkeypatch):
+    monkeypatch.setenv("NEARVOTE_SERVER", client.server.address)
+    client.fit("seen", [1], ["a"])
+    assert "seen" in run("models", "")
+    monkeypatch.setenv("NEARVOTE_HOST", "0.0.0.0")
+    assert "--insecure" in run("serve", "", exit_code=2)

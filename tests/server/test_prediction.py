@@ -9,7 +9,7 @@ from sklearn import preprocessing
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
 from nearvote.prediction.settings import Settings
-from nearvote.prediction.vote import classify, regress, weigh
+from nearvote.prediction.vote import Ballot, regress, weigh
 from nearvote_client import InvalidInputError, Not, Range
 
 RNG = np.random.default_rng(0)
@@ -101,7 +101,7 @@ def test_votes_agree_with_a_plain_loop(seed, k, n_classes, ties):
     classes = generator.choice(generator.integers(n_classes, size=4), (6, k))
     distances = np.sort(generator.integers(1, 5, (6, k)).astype(float), axis=1)
     weights = weigh(distances, Settings())
-    vote = classify(classes, n_classes, weights, distances, ties)
+    vote = Ballot(classes, n_classes, distances, ties).vote(weights)
     for row, own in enumerate(classes.tolist()):
         leaders = [c for c in sorted(set(own)) if own.count(c) == max(map(own.count, own))]
         rules = {

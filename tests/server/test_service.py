@@ -53,7 +53,7 @@ def test_large_uploads_queries_and_answers_are_chunked(client, stub):
     model = client.fit("m", values, values[:, 0], ids=ids, k=1)
     assert np.array_equal(model.kneighbors(values)[1][:, 0], ids)
     assert model.kneighbors(values[:30], k=1000)[1].shape == (30, 1000), "a small query with a 6 MB answer"
-    (query,) = requests.ModelRequests(model.info()).queries(values[:30], k=1000)
+    (query,) = requests.ModelRequests(model.info()).queries(values[:30], {"k": 1000})
     assert sum(answer.rows for answer in stub.NeighborsStream(iter([query]))) == 30
     with pytest.raises(grpc.RpcError, match="streaming call"):
         stub.Neighbors(query)
@@ -259,7 +259,7 @@ def test_health_reflection_and_limits(client):
         described = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol("nearvote.v1.NearVote")
     assert (status, described.package) == (health_pb2.HealthCheckResponse.SERVING, "nearvote.v1")
     info = client.info()
-    assert (info.backend, info.durable, info.max_k, info.max_features) == ("faiss", False, 65_536, 65_536)
+    assert (info.backend, info.durable, info.limits["k"], info.limits["features"]) == ("faiss", False, 65_536, 65_536)
 
 
 def test_the_async_client(client):
@@ -299,5 +299,5 @@ def test_the_stubs_match_the_contract(tmp_path):
     skip_without(generator.exists(), "the pinned generator, which `make test` installs")
     subprocess.run([generator, ROOT / "proto" / "generate.py", tmp_path], check=True)
     fresh = list(tmp_path.rglob("*.py*"))
-    assert len(fresh) == 6
+    assert len(fresh) == 9
     assert all(filecmp.cmp(path, ROOT / "client" / path.relative_to(tmp_path), shallow=False) for path in fresh)

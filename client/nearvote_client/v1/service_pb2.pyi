@@ -3,16 +3,18 @@
 isort:skip_file
 Exact k-nearest-neighbour classification and regression.
 
-Send rows in messages of about 1 MiB. The server accepts up to 64 MiB in one, and cuts streamed
+Send rows in messages of about 1 MiB. The server accepts up to 16 MiB in one, and cuts streamed
 replies to about 1 MiB, between rows.
 
 Failures use these status codes, with a message that names the cause:
   INVALID_ARGUMENT     the request is wrong
+  UNAUTHENTICATED      the server has API keys, and `authorization: Bearer KEY` is absent or unknown
+  PERMISSION_DENIED    the key lacks a scope
   NOT_FOUND            there is no such model
   ALREADY_EXISTS       the name is taken, and `replace` was not set
   FAILED_PRECONDITION  the model has no rows
   OUT_OF_RANGE         the answer to a unary call would pass 4 MiB: use the streaming call
-  RESOURCE_EXHAUSTED   memory or the disk is full, or too many calls are open
+  RESOURCE_EXHAUSTED   memory or the disk is full, or the server is overloaded
   DATA_LOSS            the model's stored data is damaged
   UNAVAILABLE          the GPU or the storage has failed, or the server is stopping
 """
@@ -199,6 +201,7 @@ class FitHeader(google.protobuf.message.Message):
     CATEGORIES_FIELD_NUMBER: builtins.int
     FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
     PCA_FIELD_NUMBER: builtins.int
+    K_RULE_FIELD_NUMBER: builtins.int
     model: builtins.str
     """1 to 128 letters, digits, '_', '-' and '.', starting with a letter or a digit."""
     request_id: builtins.str
@@ -221,6 +224,10 @@ class FitHeader(google.protobuf.message.Message):
     """
     pca: builtins.int
     """If set, the scaled numbers are replaced by this many principal components."""
+    k_rule: builtins.str
+    """Instead of `settings.k`: "sqrt" of the number of rows, or "auto", which tunes it by leave-one-out
+    balanced accuracy or RMSE.
+    """
     @property
     def settings(self) -> global___Settings: ...
     @property
@@ -250,9 +257,10 @@ class FitHeader(google.protobuf.message.Message):
         categories: collections.abc.Iterable[builtins.str] | None = ...,
         feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         pca: builtins.int = ...,
+        k_rule: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p", b"_p", "categories", b"categories", "feature_weights", b"feature_weights", "features", b"features", "metric", b"metric", "model", b"model", "p", b"p", "pca", b"pca", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_p", b"_p", "categories", b"categories", "feature_weights", b"feature_weights", "features", b"features", "k_rule", b"k_rule", "metric", b"metric", "model", b"model", "p", b"p", "pca", b"pca", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
 
 global___FitHeader = FitHeader
@@ -348,10 +356,14 @@ class ConfigureRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     SETTINGS_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
+    METRIC_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
     model: builtins.str
     request_id: builtins.str
     scale: builtins.str
-    """If set, this scaling is learned from the rows that the model has now."""
+    """If either is set, the scaling is learned again from the rows that the model has now."""
+    metric: builtins.str
+    p: builtins.float
     @property
     def settings(self) -> global___Settings: ...
     def __init__(
@@ -361,9 +373,12 @@ class ConfigureRequest(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         settings: global___Settings | None = ...,
         scale: builtins.str = ...,
+        metric: builtins.str = ...,
+        p: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "request_id", b"request_id", "scale", b"scale", "settings", b"settings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_p", b"_p", "metric", b"metric", "model", b"model", "p", b"p", "request_id", b"request_id", "scale", b"scale", "settings", b"settings"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
 
 global___ConfigureRequest = ConfigureRequest
 
@@ -464,6 +479,12 @@ class Query(google.protobuf.message.Message):
     WITH_NEIGHBORS_FIELD_NUMBER: builtins.int
     MORE_FIELD_NUMBER: builtins.int
     REJECTED_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    EXPLAIN_FIELD_NUMBER: builtins.int
+    QUANTILES_FIELD_NUMBER: builtins.int
+    COVERAGE_FIELD_NUMBER: builtins.int
+    WITH_NOVELTY_FIELD_NUMBER: builtins.int
+    ABSTAIN_FIELD_NUMBER: builtins.int
     model: builtins.str
     radius: builtins.float
     """Only rows at most this far away count."""
@@ -471,6 +492,15 @@ class Query(google.protobuf.message.Message):
     with_neighbors: builtins.bool
     more: builtins.bool
     """In a stream: the next query belongs to the same batch. A batch is answered from one version of one model."""
+    explain: builtins.str
+    """Adds neighbours and `Answer.evidence` for this target, or if it is empty for the first."""
+    coverage: builtins.float
+    """The next three are calibrated by leaving out rows of the model, so they cannot have `where` or `radius`.
+    Such as 0.9: adds intervals and class sets that hold the truth this often.
+    """
+    with_novelty: builtins.bool
+    abstain: builtins.float
+    """Such as 0.99: a row with at least this novelty gets no answer."""
     @property
     def table(self) -> nearvote_client.v1.data_pb2.Table:
         """Named columns match the model's by name, in any letter case, and others are ignored. A bare matrix,
@@ -489,6 +519,14 @@ class Query(google.protobuf.message.Message):
     def rejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
         """Rows of `table` that the caller could not fill in, counted from the start of this message. They come back as errors."""
 
+    @property
+    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+        """Instead of `table`: stored rows as the queries. Each is left out of its own neighbours."""
+
+    @property
+    def quantiles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Of the neighbours' values, for the targets that regress. Each is from 0 to 1."""
+
     def __init__(
         self,
         *,
@@ -502,9 +540,22 @@ class Query(google.protobuf.message.Message):
         with_neighbors: builtins.bool = ...,
         more: builtins.bool = ...,
         rejected: collections.abc.Iterable[global___RowError] | None = ...,
+        ids: nearvote_client.v1.data_pb2.Array | None = ...,
+        explain: builtins.str | None = ...,
+        quantiles: collections.abc.Iterable[builtins.float] | None = ...,
+        coverage: builtins.float | None = ...,
+        with_novelty: builtins.bool = ...,
+        abstain: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_radius", b"_radius", "radius", b"radius", "settings", b"settings", "table", b"table"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_radius", b"_radius", "model", b"model", "more", b"more", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_probabilities", b"with_probabilities"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "radius", b"radius", "settings", b"settings", "table", b"table"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "model", b"model", "more", b"more", "quantiles", b"quantiles", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_novelty", b"with_novelty", "with_probabilities", b"with_probabilities"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_abstain", b"_abstain"]) -> typing.Literal["abstain"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_coverage", b"_coverage"]) -> typing.Literal["coverage"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_explain", b"_explain"]) -> typing.Literal["explain"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_radius", b"_radius"]) -> typing.Literal["radius"] | None: ...
 
 global___Query = Query
@@ -516,19 +567,23 @@ class RowError(google.protobuf.message.Message):
     ROW_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     NO_NEIGHBORS_FIELD_NUMBER: builtins.int
+    ABSTAINED_FIELD_NUMBER: builtins.int
     row: builtins.int
     """Counted from the start of the batch."""
     message: builtins.str
     no_neighbors: builtins.bool
     """The row is valid, but no training row passed its filters and radius."""
+    abstained: builtins.bool
+    """The row is valid, but too far from the training rows."""
     def __init__(
         self,
         *,
         row: builtins.int = ...,
         message: builtins.str = ...,
         no_neighbors: builtins.bool = ...,
+        abstained: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "no_neighbors", b"no_neighbors", "row", b"row"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abstained", b"abstained", "message", b"message", "no_neighbors", b"no_neighbors", "row", b"row"]) -> None: ...
 
 global___RowError = RowError
 
@@ -552,6 +607,14 @@ class Answer(google.protobuf.message.Message):
     PLAIN_FIELD_NUMBER: builtins.int
     MISSING_FIELD_NUMBER: builtins.int
     UNSEEN_FIELD_NUMBER: builtins.int
+    QUANTILES_FIELD_NUMBER: builtins.int
+    INTERVALS_FIELD_NUMBER: builtins.int
+    SETS_FIELD_NUMBER: builtins.int
+    NOVELTY_FIELD_NUMBER: builtins.int
+    EVIDENCE_FIELD_NUMBER: builtins.int
+    QUERY_VALUES_FIELD_NUMBER: builtins.int
+    NEIGHBOR_VALUES_FIELD_NUMBER: builtins.int
+    ALTERNATIVE_VALUES_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of the model that was searched."""
     first_row: builtins.int
@@ -574,7 +637,7 @@ class Answer(google.protobuf.message.Message):
 
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.Column]:
-        """With `probabilities`, in the first answer of a batch: each target's classes, in sorted order."""
+        """With `probabilities` or `sets`, in the first answer of a batch: each target's classes, in sorted order."""
 
     @property
     def distances(self) -> nearvote_client.v1.data_pb2.Array:
@@ -584,7 +647,7 @@ class Answer(google.protobuf.message.Message):
     def ids(self) -> nearvote_client.v1.data_pb2.Array: ...
     @property
     def plain(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer]:
-        """Instead of the arrays and tables, if the query had plain rows."""
+        """Instead of the arrays and tables, if the query had plain rows and asked for no explanation."""
 
     @property
     def missing(self) -> nearvote_client.v1.data_pb2.Table:
@@ -594,6 +657,43 @@ class Answer(google.protobuf.message.Message):
     def unseen(self) -> nearvote_client.v1.data_pb2.Table:
         """Booleans, for each feature in which some of these rows have a category that no training row had."""
 
+    @property
+    def quantiles(self) -> nearvote_client.v1.data_pb2.Table:
+        """For each target that regresses: (rows, quantiles), and the (rows, 2) ends of its interval."""
+
+    @property
+    def intervals(self) -> nearvote_client.v1.data_pb2.Table: ...
+    @property
+    def sets(self) -> nearvote_client.v1.data_pb2.Table:
+        """For each target that classifies: (rows, classes) booleans."""
+
+    @property
+    def novelty(self) -> nearvote_client.v1.data_pb2.Array:
+        """The share of training rows that lie nearer to their own neighbours than this row does to its."""
+
+    @property
+    def evidence(self) -> nearvote_client.v1.data_pb2.Table:
+        """An explanation has these columns. Its features are those of `query_values`, a bare matrix counting as one
+        for each column.
+          labels           (rows, k)         each neighbour's target
+          weights          (rows, k)         its share of the vote
+          shares           (rows, features)  each feature's share of the distance to the neighbours
+          contrasts        (rows, features)  its share of what puts the alternative further away
+          alternative      (rows)            the other outcome: the nearest other class, or the mean of the nearest
+                                             rows across the target's median
+          has_alternative  (rows)
+        """
+
+    @property
+    def query_values(self) -> nearvote_client.v1.data_pb2.Table:
+        """By feature, in the user's units: the query as it was used, its neighbours (rows, k * width), and the
+        median or commonest value among the alternative's nearest rows.
+        """
+
+    @property
+    def neighbor_values(self) -> nearvote_client.v1.data_pb2.Table: ...
+    @property
+    def alternative_values(self) -> nearvote_client.v1.data_pb2.Table: ...
     def __init__(
         self,
         *,
@@ -611,9 +711,17 @@ class Answer(google.protobuf.message.Message):
         plain: collections.abc.Iterable[global___PlainAnswer] | None = ...,
         missing: nearvote_client.v1.data_pb2.Table | None = ...,
         unseen: nearvote_client.v1.data_pb2.Table | None = ...,
+        quantiles: nearvote_client.v1.data_pb2.Table | None = ...,
+        intervals: nearvote_client.v1.data_pb2.Table | None = ...,
+        sets: nearvote_client.v1.data_pb2.Table | None = ...,
+        novelty: nearvote_client.v1.data_pb2.Array | None = ...,
+        evidence: nearvote_client.v1.data_pb2.Table | None = ...,
+        query_values: nearvote_client.v1.data_pb2.Table | None = ...,
+        neighbor_values: nearvote_client.v1.data_pb2.Table | None = ...,
+        alternative_values: nearvote_client.v1.data_pb2.Table | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["distances", b"distances", "ids", b"ids", "missing", b"missing", "predictions", b"predictions", "probabilities", b"probabilities", "tied", b"tied", "unseen", b"unseen"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "distances", b"distances", "errors", b"errors", "first_row", b"first_row", "ids", b"ids", "last", b"last", "missing", b"missing", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "rows", b"rows", "tied", b"tied", "unseen", b"unseen", "version", b"version"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["alternative_values", b"alternative_values", "distances", b"distances", "evidence", b"evidence", "ids", b"ids", "intervals", b"intervals", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "sets", b"sets", "tied", b"tied", "unseen", b"unseen"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alternative_values", b"alternative_values", "classes", b"classes", "distances", b"distances", "errors", b"errors", "evidence", b"evidence", "first_row", b"first_row", "ids", b"ids", "intervals", b"intervals", "last", b"last", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "rows", b"rows", "sets", b"sets", "tied", b"tied", "unseen", b"unseen", "version", b"version"]) -> None: ...
 
 global___Answer = Answer
 
@@ -647,6 +755,9 @@ class PlainAnswer(google.protobuf.message.Message):
         VALUE_FIELD_NUMBER: builtins.int
         TIED_FIELD_NUMBER: builtins.int
         PROBABILITIES_FIELD_NUMBER: builtins.int
+        QUANTILES_FIELD_NUMBER: builtins.int
+        INTERVAL_FIELD_NUMBER: builtins.int
+        SET_FIELD_NUMBER: builtins.int
         target: builtins.str
         tied: builtins.bool
         @property
@@ -655,6 +766,12 @@ class PlainAnswer(google.protobuf.message.Message):
         def probabilities(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Probability]:
             """Those above zero."""
 
+        @property
+        def quantiles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+        @property
+        def interval(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+        @property
+        def set(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.Cell]: ...
         def __init__(
             self,
             *,
@@ -662,9 +779,12 @@ class PlainAnswer(google.protobuf.message.Message):
             value: nearvote_client.v1.data_pb2.Cell | None = ...,
             tied: builtins.bool = ...,
             probabilities: collections.abc.Iterable[global___PlainAnswer.Probability] | None = ...,
+            quantiles: collections.abc.Iterable[builtins.float] | None = ...,
+            interval: collections.abc.Iterable[builtins.float] | None = ...,
+            set: collections.abc.Iterable[nearvote_client.v1.data_pb2.Cell] | None = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["probabilities", b"probabilities", "target", b"target", "tied", b"tied", "value", b"value"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["interval", b"interval", "probabilities", b"probabilities", "quantiles", b"quantiles", "set", b"set", "target", b"target", "tied", b"tied", "value", b"value"]) -> None: ...
 
     @typing.final
     class Neighbor(google.protobuf.message.Message):
@@ -689,8 +809,10 @@ class PlainAnswer(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     MISSING_FIELD_NUMBER: builtins.int
     UNSEEN_FIELD_NUMBER: builtins.int
+    NOVELTY_FIELD_NUMBER: builtins.int
     error: builtins.str
     """If this is set, nothing else is."""
+    novelty: builtins.float
     @property
     def predictions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Prediction]: ...
     @property
@@ -709,8 +831,11 @@ class PlainAnswer(google.protobuf.message.Message):
         error: builtins.str = ...,
         missing: collections.abc.Iterable[builtins.str] | None = ...,
         unseen: collections.abc.Iterable[builtins.str] | None = ...,
+        novelty: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "missing", b"missing", "neighbors", b"neighbors", "predictions", b"predictions", "unseen", b"unseen"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_novelty", b"_novelty", "novelty", b"novelty"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_novelty", b"_novelty", "error", b"error", "missing", b"missing", "neighbors", b"neighbors", "novelty", b"novelty", "predictions", b"predictions", "unseen", b"unseen"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_novelty", b"_novelty"]) -> typing.Literal["novelty"] | None: ...
 
 global___PlainAnswer = PlainAnswer
 
@@ -782,6 +907,215 @@ class DistanceBlock(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["columns", b"columns", "distances", b"distances", "errors", b"errors", "first_column", b"first_column", "first_row", b"first_row", "ids", b"ids", "version", b"version"]) -> None: ...
 
 global___DistanceBlock = DistanceBlock
+
+@typing.final
+class GetRowsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    SAMPLE_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    sample: builtins.int
+    """How many rows to sample; 0 is all of them."""
+    seed: builtins.int
+    @property
+    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+        """With none, a sample."""
+
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        ids: nearvote_client.v1.data_pb2.Array | None = ...,
+        sample: builtins.int = ...,
+        seed: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["ids", b"ids"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "model", b"model", "sample", b"sample", "seed", b"seed"]) -> None: ...
+
+global___GetRowsRequest = GetRowsRequest
+
+@typing.final
+class Validation(google.protobuf.message.Message):
+    """Which rows are predicted, and from which others."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FOLDS_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    PAST_FIELD_NUMBER: builtins.int
+    HELD_OUT_FIELD_NUMBER: builtins.int
+    TRAINING_FIELD_NUMBER: builtins.int
+    SAMPLE_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    folds: builtins.int
+    group: builtins.str
+    """An attribute: each row is predicted from those with another value of it."""
+    past: builtins.str
+    """An attribute: each row is predicted from those with a lower value of it."""
+    held_out: builtins.bool
+    """The request's own rows are predicted."""
+    training: builtins.bool
+    """Each row is among its own neighbours."""
+    sample: builtins.int
+    """At most this many of the model's rows are predicted. Default 20,000; 0 is all of them."""
+    seed: builtins.int
+    def __init__(
+        self,
+        *,
+        folds: builtins.int = ...,
+        group: builtins.str = ...,
+        past: builtins.str = ...,
+        held_out: builtins.bool = ...,
+        training: builtins.bool = ...,
+        sample: builtins.int | None = ...,
+        seed: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "training", b"training"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "seed", b"seed", "training", b"training"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_sample", b"_sample"]) -> typing.Literal["sample"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["method", b"method"]) -> typing.Literal["folds", "group", "past", "held_out", "training"] | None: ...
+
+global___Validation = Validation
+
+@typing.final
+class AssessRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    SCORING_FIELD_NUMBER: builtins.int
+    K_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    METRICS_FIELD_NUMBER: builtins.int
+    SCALES_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    LAST_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """In the first message, as is everything but `rows` and `last`."""
+    target: builtins.str
+    """Default: the first."""
+    scoring: builtins.str
+    """The rest of the header is for Tune. "accuracy" (default), "balanced_accuracy", "f1", "roc_auc" or
+    "log_loss"; for regression "rmse" (default), "mae" or "r2".
+    """
+    last: builtins.bool
+    """Set in the last message."""
+    @property
+    def validation(self) -> global___Validation: ...
+    @property
+    def settings(self) -> global___Settings: ...
+    @property
+    def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Default: 1 to 30. Those that the model has too few rows for are left out."""
+
+    @property
+    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Each of these defaults to the model's own."""
+
+    @property
+    def metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def scales(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def rows(self) -> global___TrainingRows: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        validation: global___Validation | None = ...,
+        target: builtins.str = ...,
+        settings: global___Settings | None = ...,
+        scoring: builtins.str = ...,
+        k: collections.abc.Iterable[builtins.int] | None = ...,
+        weights: collections.abc.Iterable[builtins.str] | None = ...,
+        metrics: collections.abc.Iterable[builtins.str] | None = ...,
+        scales: collections.abc.Iterable[builtins.str] | None = ...,
+        rows: global___TrainingRows | None = ...,
+        last: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["rows", b"rows", "settings", b"settings", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["k", b"k", "last", b"last", "metrics", b"metrics", "model", b"model", "rows", b"rows", "scales", b"scales", "scoring", b"scoring", "settings", b"settings", "target", b"target", "validation", b"validation", "weights", b"weights"]) -> None: ...
+
+global___AssessRequest = AssessRequest
+
+@typing.final
+class Assessment(google.protobuf.message.Message):
+    """First come messages with only `progress`. Then comes the result; its tables may go on over several messages.
+    Cancel the call to stop the work.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    SKIPPED_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    TRIALS_FIELD_NUMBER: builtins.int
+    BEST_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    CONFUSION_FIELD_NUMBER: builtins.int
+    CASES_FIELD_NUMBER: builtins.int
+    progress: builtins.float
+    """From 0 to 1."""
+    version: builtins.int
+    target: builtins.str
+    rows: builtins.int
+    """The rows that were scored, and those that had no neighbours or no target."""
+    skipped: builtins.int
+    best: builtins.int
+    """Its row in `trials`."""
+    @property
+    def scores(self) -> nearvote_client.v1.data_pb2.Table:
+        """Columns: scoring, score, error (the standard error) and baseline, which is the score of always giving the
+        commonest class or the mean. From Tune it has one row, for the best trial.
+        """
+
+    @property
+    def trials(self) -> nearvote_client.v1.data_pb2.Table:
+        """From Tune. Columns: k, weights, metric, scale, score and error."""
+
+    @property
+    def classes(self) -> nearvote_client.v1.data_pb2.Table:
+        """From Evaluate, for classes. Columns: label, rows, precision, recall and f1."""
+
+    @property
+    def confusion(self) -> nearvote_client.v1.data_pb2.Table:
+        """Columns: actual and predicted, which are rows of `classes`, and count. Counts of 0 are left out."""
+
+    @property
+    def cases(self) -> nearvote_client.v1.data_pb2.Table:
+        """From Evaluate, the worst first. Columns: id, actual, predicted and contradicted; for classes also support,
+        the actual class's share of the vote. It has every row for regression, and otherwise the contradicted ones.
+        """
+
+    def __init__(
+        self,
+        *,
+        progress: builtins.float = ...,
+        version: builtins.int = ...,
+        target: builtins.str = ...,
+        rows: builtins.int = ...,
+        skipped: builtins.int = ...,
+        scores: nearvote_client.v1.data_pb2.Table | None = ...,
+        trials: nearvote_client.v1.data_pb2.Table | None = ...,
+        best: builtins.int = ...,
+        classes: nearvote_client.v1.data_pb2.Table | None = ...,
+        confusion: nearvote_client.v1.data_pb2.Table | None = ...,
+        cases: nearvote_client.v1.data_pb2.Table | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["cases", b"cases", "classes", b"classes", "confusion", b"confusion", "scores", b"scores", "trials", b"trials"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["best", b"best", "cases", b"cases", "classes", b"classes", "confusion", b"confusion", "progress", b"progress", "rows", b"rows", "scores", b"scores", "skipped", b"skipped", "target", b"target", "trials", b"trials", "version", b"version"]) -> None: ...
+
+global___Assessment = Assessment
 
 @typing.final
 class ListModelsRequest(google.protobuf.message.Message):
@@ -989,13 +1323,27 @@ global___GetServerInfoRequest = GetServerInfoRequest
 class ServerInfo(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LimitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     VERSION_FIELD_NUMBER: builtins.int
     BACKEND_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
     DURABLE_FIELD_NUMBER: builtins.int
-    MAX_K_FIELD_NUMBER: builtins.int
-    MAX_FEATURES_FIELD_NUMBER: builtins.int
-    MAX_MESSAGE_BYTES_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
     MEMORY_BUDGET_BYTES_FIELD_NUMBER: builtins.int
     MEMORY_USED_BYTES_FIELD_NUMBER: builtins.int
     version: builtins.str
@@ -1003,11 +1351,12 @@ class ServerInfo(google.protobuf.message.Message):
     """"cuda", "cpu" or "faiss"."""
     device: builtins.str
     durable: builtins.bool
-    max_k: builtins.int
-    max_features: builtins.int
-    max_message_bytes: builtins.int
     memory_budget_bytes: builtins.int
     memory_used_bytes: builtins.int
+    @property
+    def limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """The most of each thing that the server accepts, such as "k" and "message_bytes"."""
+
     def __init__(
         self,
         *,
@@ -1015,12 +1364,10 @@ class ServerInfo(google.protobuf.message.Message):
         backend: builtins.str = ...,
         device: builtins.str = ...,
         durable: builtins.bool = ...,
-        max_k: builtins.int = ...,
-        max_features: builtins.int = ...,
-        max_message_bytes: builtins.int = ...,
+        limits: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
         memory_budget_bytes: builtins.int = ...,
         memory_used_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "device", b"device", "durable", b"durable", "max_features", b"max_features", "max_k", b"max_k", "max_message_bytes", b"max_message_bytes", "memory_budget_bytes", b"memory_budget_bytes", "memory_used_bytes", b"memory_used_bytes", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "device", b"device", "durable", b"durable", "limits", b"limits", "memory_budget_bytes", b"memory_budget_bytes", "memory_used_bytes", b"memory_used_bytes", "version", b"version"]) -> None: ...
 
 global___ServerInfo = ServerInfo

@@ -79,6 +79,21 @@ class NearVoteStub(object):
                 request_serializer=nearvote__client_dot_v1_dot_service__pb2.DistancesRequest.SerializeToString,
                 response_deserializer=nearvote__client_dot_v1_dot_service__pb2.DistanceBlock.FromString,
                 _registered_method=True)
+        self.GetRows = channel.unary_stream(
+                '/nearvote.v1.NearVote/GetRows',
+                request_serializer=nearvote__client_dot_v1_dot_service__pb2.GetRowsRequest.SerializeToString,
+                response_deserializer=nearvote__client_dot_v1_dot_service__pb2.TrainingRows.FromString,
+                _registered_method=True)
+        self.Tune = channel.stream_stream(
+                '/nearvote.v1.NearVote/Tune',
+                request_serializer=nearvote__client_dot_v1_dot_service__pb2.AssessRequest.SerializeToString,
+                response_deserializer=nearvote__client_dot_v1_dot_service__pb2.Assessment.FromString,
+                _registered_method=True)
+        self.Evaluate = channel.stream_stream(
+                '/nearvote.v1.NearVote/Evaluate',
+                request_serializer=nearvote__client_dot_v1_dot_service__pb2.AssessRequest.SerializeToString,
+                response_deserializer=nearvote__client_dot_v1_dot_service__pb2.Assessment.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_stream(
                 '/nearvote.v1.NearVote/ListModels',
                 request_serializer=nearvote__client_dot_v1_dot_service__pb2.ListModelsRequest.SerializeToString,
@@ -165,6 +180,27 @@ class NearVoteServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRows(self, request, context):
+        """Stored rows, with their values in the units that they were given in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tune(self, request_iterator, context):
+        """Scores each k and weighting, from one search for each metric and scaling. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Evaluate(self, request_iterator, context):
+        """Scores the model as it is, and lists the rows that their neighbours contradict.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -236,6 +272,21 @@ def add_NearVoteServicer_to_server(servicer, server):
                     servicer.Distances,
                     request_deserializer=nearvote__client_dot_v1_dot_service__pb2.DistancesRequest.FromString,
                     response_serializer=nearvote__client_dot_v1_dot_service__pb2.DistanceBlock.SerializeToString,
+            ),
+            'GetRows': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetRows,
+                    request_deserializer=nearvote__client_dot_v1_dot_service__pb2.GetRowsRequest.FromString,
+                    response_serializer=nearvote__client_dot_v1_dot_service__pb2.TrainingRows.SerializeToString,
+            ),
+            'Tune': grpc.stream_stream_rpc_method_handler(
+                    servicer.Tune,
+                    request_deserializer=nearvote__client_dot_v1_dot_service__pb2.AssessRequest.FromString,
+                    response_serializer=nearvote__client_dot_v1_dot_service__pb2.Assessment.SerializeToString,
+            ),
+            'Evaluate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Evaluate,
+                    request_deserializer=nearvote__client_dot_v1_dot_service__pb2.AssessRequest.FromString,
+                    response_serializer=nearvote__client_dot_v1_dot_service__pb2.Assessment.SerializeToString,
             ),
             'ListModels': grpc.unary_stream_rpc_method_handler(
                     servicer.ListModels,
@@ -501,6 +552,87 @@ class NearVote(object):
             '/nearvote.v1.NearVote/Distances',
             nearvote__client_dot_v1_dot_service__pb2.DistancesRequest.SerializeToString,
             nearvote__client_dot_v1_dot_service__pb2.DistanceBlock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/nearvote.v1.NearVote/GetRows',
+            nearvote__client_dot_v1_dot_service__pb2.GetRowsRequest.SerializeToString,
+            nearvote__client_dot_v1_dot_service__pb2.TrainingRows.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tune(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/nearvote.v1.NearVote/Tune',
+            nearvote__client_dot_v1_dot_service__pb2.AssessRequest.SerializeToString,
+            nearvote__client_dot_v1_dot_service__pb2.Assessment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Evaluate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/nearvote.v1.NearVote/Evaluate',
+            nearvote__client_dot_v1_dot_service__pb2.AssessRequest.SerializeToString,
+            nearvote__client_dot_v1_dot_service__pb2.Assessment.FromString,
             options,
             channel_credentials,
             insecure,

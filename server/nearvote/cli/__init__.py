@@ -6,7 +6,8 @@ import sys
 
 import typer
 
-from . import demo, manage, score, serve, training
+from . import assess, demo, evidence, manage, score, serve, training
+from .groups import with_groups_spread
 
 app = typer.Typer(
     help="Exact k-nearest-neighbour classification and regression.",
@@ -14,9 +15,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_ASSESSING = (assess.tune, assess.evaluate, evidence.explain, evidence.plot)
 _CHANGING = (training.upsert, manage.delete, manage.configure, manage.models, manage.drop)
-for command in (demo.demo, serve.serve, training.fit, score.score, *_CHANGING):
-    app.command()(command)
+for command in (demo.demo, serve.serve, training.fit, score.score, *_ASSESSING, *_CHANGING):
+    app.command(context_settings={"auto_envvar_prefix": "NEARVOTE"})(with_groups_spread(command))
 
 
 def main() -> None:

@@ -11,9 +11,9 @@ def say(line: str = "") -> None:
 
 
 def show(value: object) -> str:
-    if isinstance(value, float):
-        return "" if value != value else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+    from nearvote_client.explanations import shown
+
+    return "-" if value is None or value != value else shown(value)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -3,14 +3,16 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 if TYPE_CHECKING:
-    from nearvote_client import Client
+    from nearvote_client import Client, Model
 
-    from ..service.server import Server
+    from ..service.server import Server, ServerOptions
 
 DEFAULT_DATA_DIR = "nearvote-data"
 
@@ -21,9 +23,6 @@ DataDirOption = Annotated[
     str | None,
     typer.Option(help="A directory, or an object store URI such as s3://bucket/path.", show_default=DEFAULT_DATA_DIR),
 ]
-ServerOption = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Use a running server, instead of the data directory.")
-]
 
 
 def start_server(
@@ -32,6 +31,7 @@ def start_server(
     data_dir: str | None,
     memory_bytes: int | None = None,
     wanted: Callable[[str], bool] = lambda _: True,
+    options: "ServerOptions | None" = None,
 ) -> "Server":
     """With no `data_dir`, models live in memory."""
     from nearvote_kernels import open_backend
@@ -50,7 +50,7 @@ def start_server(
         if store:
             store.close()
         raise
-    return Server(registry, address)
+    return Server(registry, address, options)
 
 
 @contextmanager
@@ -66,13 +66,35 @@ def private_client(backend: str, data_dir: str | None, wanted: Callable[[str], b
         yield client
 
 
-@contextmanager
-def connected(
-    server: str | None, data_dir: str | None, backend: str, wanted: Callable[[str], bool] = lambda _: False
-) -> Iterator["Client"]:
-    from nearvote_client import Client
+def _remote(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Using a server", **more)
 
-    if server and data_dir:
-        raise typer.BadParameter("give --server or --data-dir, not both")
-    with Client(server) if server else private_client(backend, data_dir or DEFAULT_DATA_DIR, wanted) as client:
-        yield client
+
+@dataclass(frozen=True)
+class Host:
+    data_dir: DataDirOption = None
+    backend: BackendOption = "auto"
+    server: Annotated[str | None, _remote("Instead of the data directory.", metavar="HOST:PORT")] = None
+    api_key: Annotated[str | None, _remote("Prefer the variable: other users can see a command line.")] = None
+    tls: Annotated[bool, _remote("Trust the usual public authorities.", "--tls")] = False
+    ca: Annotated[Path | None, _remote("Use TLS, and trust this authority.")] = None
+    client_cert: Annotated[Path | None, _remote("For mutual TLS.")] = None
+    client_key: Annotated[Path | None, _remote("Its private key.")] = None
+    insecure: Annotated[bool, _remote("Send the API key in clear text to another host.", "--insecure")] = False
+
+    @contextmanager
+    def client(self, wanted: Callable[[str], bool] = lambda _: False) -> Iterator["Client"]:
+        """Without a server, only the `wanted` models are loaded."""
+        from nearvote_client import Client
+
+        if self.server and self.data_dir:
+            raise typer.BadParameter("give --server or --data-dir, not both; each may come from its variable")
+        options = {name: value for name, value in vars(self).items() if name not in ("data_dir", "backend", "server")}
+        embedded = self.backend, self.data_dir or DEFAULT_DATA_DIR, wanted
+        with Client(self.server, **options) if self.server else private_client(*embedded) as client:
+            yield client
+
+    @contextmanager
+    def model(self, name: str) -> Iterator["Model"]:
+        with self.client(name.__eq__) as client:
+            yield client.model(name)

@@ -1,30 +1,25 @@
 """The commands that list, change and remove models."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from . import options as shared
 from .console import print_table, say
-from .hosting import BackendOption, DataDirOption, ServerOption, connected
+from .hosting import Host
 from .options import AggregateOption, KOption, Name, WeightsOption
 
 
 def delete(
     name: Name,
     ids: Annotated[list[str], typer.Argument(help="The ids of the rows.")],
-    server: ServerOption = None,
-    data_dir: DataDirOption = None,
-    backend: BackendOption = "auto",
+    *,
+    host: Host,
 ) -> None:
     """Delete rows by id."""
-    with connected(server, data_dir, backend, name.__eq__) as client:
-        model = client.model(name)
-        parse = str if model.info().dtypes[None].kind == "O" else int
-        try:
-            wanted = set(map(parse, ids))
-        except ValueError:
-            raise typer.BadParameter("this model's ids are integers") from None
+    with host.model(name) as model:
+        wanted = set(shared.ids_for(model, ids))
         receipt = model.delete(wanted)
     print(f"{name}: {receipt.deleted:,} deleted, {len(wanted) - receipt.deleted:,} not found")
 
@@ -35,22 +30,27 @@ def configure(
     weights: WeightsOption = None,
     aggregate: AggregateOption = None,
     scale: Annotated[str | None, typer.Option(help=f"Learn this from the present rows: {shared.SCALES}")] = None,
+    metric: Annotated[str | None, typer.Option(help=shared.METRICS)] = None,
     class_weights: shared.ClassWeightsOption = None,
-    server: ServerOption = None,
-    data_dir: DataDirOption = None,
-    backend: BackendOption = "auto",
+    *,
+    host: Host,
 ) -> None:
     """Change a model's settings, with no new upload."""
-    with connected(server, data_dir, backend, name.__eq__) as client:
-        receipt = client.model(name).configure(
-            k=k, weights=weights, aggregate=aggregate, scale=scale, class_weights=shared.class_weights_of(class_weights)
+    with host.model(name) as model:
+        receipt = model.configure(
+            k=k,
+            weights=weights,
+            aggregate=aggregate,
+            scale=scale,
+            metric=metric,
+            class_weights=shared.class_weights_of(class_weights),
         )
     print(f"{name}: version {receipt.version}")
 
 
-def models(server: ServerOption = None, data_dir: DataDirOption = None, backend: BackendOption = "auto") -> None:
+def models(host: Host) -> None:
     """List the models."""
-    with connected(server, data_dir, backend, lambda _: True) as client:
+    with host.client(lambda _: True) as client:
         found = client.models()
     rows = [
         (
@@ -71,8 +71,8 @@ def models(server: ServerOption = None, data_dir: DataDirOption = None, backend:
         say(line)
 
 
-def drop(name: Name, server: ServerOption = None, data_dir: DataDirOption = None) -> None:
+def drop(name: Name, host: Host) -> None:
     """Remove a model and its data."""
-    with connected(server, data_dir, "faiss") as client:  # It searches nothing, and this loads quickest.
+    with replace(host, backend="faiss").client() as client:  # It searches nothing, and this loads quickest.
         client.drop(name)
     print(f"dropped {name}")

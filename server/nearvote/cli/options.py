@@ -1,8 +1,14 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from nearvote_client import Model
+
+    from ..files.sources import Sources
 
 _READING = "Reading files"
 
@@ -20,21 +26,37 @@ RowWeightsOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="It
 SCALES = "auto, standard, minmax, robust or none."
 METRICS = "euclidean, cosine, manhattan, chebyshev, minkowski, hamming or gower."
 
-FormatOption = Annotated[
-    str | None, typer.Option("--format", help="Such as csv.gz.", show_default="the extension", rich_help_panel=_READING)
-]
-SheetOption = Annotated[str | None, typer.Option(help="Of a workbook with several.", rich_help_panel=_READING)]
-DecimalOption = Annotated[
-    Literal[".", ","] | None,
-    typer.Option(help="The decimal mark, if the file leaves it open.", rich_help_panel=_READING),
-]
-DatesOption = Annotated[
-    Literal["dmy", "mdy"] | None, typer.Option(help="What 01/02/2024 means, likewise.", rich_help_panel=_READING)
-]
 LabelCaseOption = Annotated[
     Literal["merge", "keep"] | None,
     typer.Option(help="For labels that differ only in letter case.", rich_help_panel=_READING),
 ]
+
+
+@dataclass(frozen=True)
+class Reading:
+    format: Annotated[
+        str | None, typer.Option(help="Such as csv.gz.", show_default="the extension", rich_help_panel=_READING)
+    ] = None
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook with several.", rich_help_panel=_READING)] = None
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        typer.Option(help="The decimal mark, if the file leaves it open.", rich_help_panel=_READING),
+    ] = None
+    dates: Annotated[
+        Literal["dmy", "mdy"] | None, typer.Option(help="What 01/02/2024 means, likewise.", rich_help_panel=_READING)
+    ] = None
+
+    def sources(self, files: list[str], read_twice: bool = False) -> "Sources":
+        from ..files.sources import ReadOptions, Sources
+
+        return Sources(files, ReadOptions(**vars(self)), read_twice)
+
+
+def ids_for(model: "Model", given: list[str]) -> list[int] | list[str]:
+    try:
+        return given if model.info().dtypes[None].kind == "O" else [int(each) for each in given]
+    except ValueError:
+        raise typer.BadParameter("this model's ids are integers") from None
 
 
 def names(listed: str | None) -> list[str]:

@@ -2,20 +2,25 @@
 
 import logging
 import signal
+import sys
 import threading
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, start_server
-
-_DRAIN_SECONDS = 10
+from .logs import start_logging
 
 _log = logging.getLogger("nearvote")
 
 
+def _security(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Security")
+
+
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs --insecure.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Any but loopback needs --api-keys or --client-ca.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 50051,
     data_dir: DataDirOption = None,
     in_memory: Annotated[bool, typer.Option("--in-memory", help="Store nothing: models end with the server.")] = False,
@@ -23,24 +28,44 @@ def serve(
     memory_mb: Annotated[
         int | None, typer.Option(min=1, help="Host memory for models.", show_default="75% of the machine's")
     ] = None,
-    insecure: Annotated[bool, typer.Option("--insecure", help="Let anyone who reaches the host use it.")] = False,
+    metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")] = None,
+    metrics_host: Annotated[str, typer.Option(help="Metrics have no authentication.")] = "127.0.0.1",
+    audit_log: Annotated[Path | None, typer.Option(help="Append every decision to this JSON Lines file.")] = None,
+    log_format: Annotated[Literal["json", "text"] | None, typer.Option(show_default="text on a terminal")] = None,
+    drain_seconds: Annotated[float, typer.Option(min=0, help="How long SIGTERM lets open calls run.")] = 20,
+    idle_seconds: Annotated[float, typer.Option(min=1, help="End a stream that is idle for this long.")] = 600,
+    api_keys: Annotated[Path | None, _security("A file with a key and its scopes on each line.")] = None,
+    tls_cert: Annotated[Path | None, _security("The server's certificate chain, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _security("Its private key.")] = None,
+    client_ca: Annotated[Path | None, _security("Admit only clients with a certificate from this authority.")] = None,
+    insecure: Annotated[bool, _security("Let anyone who reaches the host use it.", "--insecure")] = False,
 ) -> None:
     """Serve models over gRPC."""
+    from nearvote_client.connection import is_loopback
+
+    from ..service.access import Access
+    from ..service.server import ServerOptions
+
     if in_memory and data_dir:
         raise typer.BadParameter("give --data-dir or --in-memory, not both")
-    if host not in ("127.0.0.1", "::1", "localhost") and not insecure:
+    if not (is_loopback(host) or api_keys or client_ca or insecure):
         raise typer.BadParameter(
-            f"the server has no authentication, so anyone who reaches {host} could read and drop its models;"
-            " pass --insecure if that is intended"
+            f"anyone who reaches {host} could read or drop models: pass --api-keys, --client-ca or --insecure"
         )
-    _log.setLevel(logging.INFO)
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    start_logging(as_json=log_format == "json" if log_format else not sys.stderr.isatty())
+    if api_keys and not (tls_cert or is_loopback(host)):
+        _log.warning("there is no TLS, so API keys arrive in clear text unless a proxy in front provides it")
+    options = ServerOptions(
+        Access(api_keys, tls_cert, tls_key, client_ca), audit_log, metrics_host, metrics_port, idle_seconds
+    )
+    address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
     location = None if in_memory else data_dir or DEFAULT_DATA_DIR
-    server = start_server(address, backend, location, memory_mb and memory_mb * 10**6)
+    server = start_server(address, backend, location, memory_mb and memory_mb * 10**6, options=options)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    _log.info("serving on %s", server.address)
+    _log.info("serving", extra={"address": server.address, "metrics_port": server.metrics_port})
     while not stopping.wait(0.2):  # A signal that lands on another thread does not wake this one.
         pass
-    server.stop(_DRAIN_SECONDS)
+    _log.info("draining")
+    server.stop(drain_seconds)

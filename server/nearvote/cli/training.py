@@ -9,13 +9,12 @@ import typer
 
 from . import options as shared
 from .console import say
-from .hosting import BackendOption, DataDirOption, ServerOption, connected
+from .hosting import Host
 from .options import Files, IdOption, Name, counted, names
 
 if TYPE_CHECKING:
     from nearvote_client import Model, ModelInfo
 
-    from ..files.sources import ReadOptions
     from ..files.training import TrainingFiles
 
 _TARGET_HELP = "What to predict; several as A,B. For a .npy file: a column number, or a .npy file of labels."
@@ -47,25 +46,20 @@ def fit(
     row_weights: shared.RowWeightsOption = None,
     pca: Annotated[int | None, typer.Option(min=1, help="Keep this many principal components of the numbers.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a model of this name.")] = False,
-    file_format: shared.FormatOption = None,
-    sheet: shared.SheetOption = None,
-    decimal: shared.DecimalOption = None,
-    dates: shared.DatesOption = None,
     label_case: shared.LabelCaseOption = None,
-    server: ServerOption = None,
-    data_dir: DataDirOption = None,
-    backend: BackendOption = "auto",
+    *,
+    reading: shared.Reading,
+    host: Host,
 ) -> None:
     """Create a model from files."""
-    from ..files.sources import ReadOptions, Sources
     from ..files.training import Roles, TrainingFiles
 
     roles = Roles(
         names(target), id_column, row_weights, names(features), names(categories), names(attributes), task, label_case
     )
-    with Sources(files, ReadOptions(file_format, sheet, decimal, dates), read_twice=True) as sources:
+    with reading.sources(files, read_twice=True) as sources:
         rows = TrainingFiles(sources, roles)
-        with connected(server, data_dir, backend) as client, rows.naming_lines():
+        with host.client() as client, rows.naming_lines():
             info = client.fit_stream(
                 name,
                 rows.batches(),
@@ -115,7 +109,7 @@ def _say_what_was_left(n_unlabelled: int, n_empty: int) -> None:
 def labelled_rows(
     model: "Model",
     files: list[str],
-    reading: "ReadOptions",
+    reading: shared.Reading,
     target: str | None = None,
     id_column: str | None = None,
     row_weights: str | None = None,
@@ -123,7 +117,6 @@ def labelled_rows(
     with_attributes: bool = True,
 ) -> Iterator["TrainingFiles"]:
     """Files with the columns that a model was fitted on."""
-    from ..files.sources import Sources
     from ..files.training import Roles, TrainingFiles
 
     info = model.info()
@@ -132,7 +125,7 @@ def labelled_rows(
     roles = Roles(
         names(target) or list(info.targets), id_column, row_weights, attributes=attributes, label_case=label_case
     )
-    with Sources(files, reading, read_twice=True) as sources:
+    with reading.sources(files, read_twice=True) as sources:
         rows = TrainingFiles(sources, roles, info, classes)
         with rows.naming_lines():
             yield rows
@@ -144,22 +137,17 @@ def upsert(
     target: Annotated[str | None, typer.Option(metavar="COLUMN", show_default="the model's")] = None,
     id_column: IdOption = None,
     row_weights: shared.RowWeightsOption = None,
-    file_format: shared.FormatOption = None,
-    sheet: shared.SheetOption = None,
-    decimal: shared.DecimalOption = None,
-    dates: shared.DatesOption = None,
     label_case: shared.LabelCaseOption = None,
-    server: ServerOption = None,
-    data_dir: DataDirOption = None,
-    backend: BackendOption = "auto",
+    *,
+    reading: shared.Reading,
+    host: Host,
 ) -> None:
     """Add the rows of files. With --id, a row replaces the one that has its id."""
-    from ..files.sources import ReadOptions
 
-    reading = ReadOptions(file_format, sheet, decimal, dates)
-    with connected(server, data_dir, backend, name.__eq__) as client:
-        model = client.model(name)
-        with labelled_rows(model, files, reading, target, id_column, row_weights, label_case) as rows:
-            receipt = model.upsert_stream(rows.batches())
+    with (
+        host.model(name) as model,
+        labelled_rows(model, files, reading, target, id_column, row_weights, label_case) as rows,
+    ):
+        receipt = model.upsert_stream(rows.batches())
     say(f"{name}: {receipt.inserted:,} inserted, {receipt.replaced:,} replaced")
     _say_what_was_left(receipt.left_out, rows.n_empty)

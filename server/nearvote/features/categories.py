@@ -73,3 +73,9 @@ class Vocabulary:
             return self._codes.get(key, UNSEEN_CODE)
 
         return column.each([code(word) for word in column.words], np.int32)
+
+    def decode(self, codes: Array) -> Array:
+        """None where a code is missing or unseen."""
+        distinct, positions = np.unique(codes, return_inverse=True)
+        words = np.array([self.words[code] if code >= 0 else None for code in distinct.tolist()], TEXT)
+        return np.asarray(words[positions].reshape(codes.shape))

@@ -62,6 +62,11 @@ def as_days(column: Array, what: str, faults: Faults) -> Array:
     return _days(column) if column.dtype.kind == "M" else _refuse(column, f"{what} is a number, not a date", faults)
 
 
+def as_times(days: Array) -> Array:
+    """To the millisecond, which hides the rounding in `as_days`."""
+    return np.asarray(np.rint(days * 86_400_000).astype("m8[ms]") + np.zeros((), TIME))
+
+
 def _days(times: Array) -> Array:
     return np.asarray((times - np.zeros((), TIME)) / _DAY)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearvote_client.errors import InvalidInputError
-from nearvote_client.where import Conditions, check_lengths
+from nearvote_client.where import Conditions
 from nearvote_client.wire import Array
 from nearvote_kernels import Filter
 
@@ -12,15 +12,19 @@ from .fields import Field, conform, kind_of
 _LOWEST, _HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
+def open_filter(n_queries: int, n_fields: int) -> Filter:
+    """Every row passes it."""
+    shape = n_queries, n_fields
+    return Filter(np.full(shape, _LOWEST), np.full(shape, _HIGHEST), np.zeros(shape, np.bool_))
+
+
 def as_filter(conditions: Conditions, fields: tuple[Field, ...], n_queries: int) -> Filter | None:
     if not conditions:
         return None
-    names, shape = [field.name for field in fields], (n_queries, len(fields))
-    ranges = Filter(np.full(shape, _LOWEST), np.full(shape, _HIGHEST), np.zeros(shape, np.bool_))
+    names, ranges = [field.name for field in fields], open_filter(n_queries, len(fields))
     for name, tests in conditions.items():
         if name not in names:
             raise InvalidInputError(f"cannot filter on {name!r}; the model has {', '.join(map(repr, names))}")
-        check_lengths(name, tests, n_queries)
         column = names.index(name)
         ranges.low[:, column], ranges.high[:, column] = _range(fields[column], tests)
         ranges.outside[:, column] = "not_equal" in tests

@@ -1,7 +1,9 @@
 """Everything that a fit learns about the features: the schema, any projection, and the space."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from nearvote_client.wire import Array, Table
 from nearvote_kernels import Metric, Space, metric_named
 
 from .categories import UNSEEN_CODE, Vocabulary, Words
-from .cells import Faults
+from .cells import Faults, as_times
 from .projection import Projection
 from .roles import Feature, by_position, choose_roles
 from .scaling import check_scale, learn_scaling
@@ -60,6 +62,7 @@ class QueryRows(NamedTuple):
     faults: Faults
     flags: dict[str, Table]
     """Under "missing" and "unseen": for each feature where that happens, in which rows."""
+    categories: Sequence[Words] = ()
 
 
 @dataclass(frozen=True)
@@ -113,13 +116,36 @@ class Encoder:
         codes = self.codes(len(values), categories, learn=False)
         unseen = {f.name: codes[:, c] == UNSEEN_CODE for c, f in enumerate(self.schema.categories)}
         flags = {"missing": missing, "unseen": {name: rows for name, rows in unseen.items() if rows.any()}}
-        return QueryRows(values, codes, self.stored_schema.faults(values, self.space) | faults, flags)
+        return QueryRows(values, codes, self.stored_schema.faults(values, self.space) | faults, flags, categories)
 
     def codes(self, n_rows: int, categories: list[Words], learn: bool) -> Array:
         codes = np.empty((n_rows, len(categories)), np.int32)
         for c, (vocabulary, words) in enumerate(zip(self.vocabularies, categories, strict=True)):
             codes[:, c] = vocabulary.encode(words, learn)
         return codes
+
+    def decode(self, values: Array, codes: Array) -> Table:
+        """Stored rows (n, ..., columns) by feature, in the user's units. A column has at most two dimensions."""
+        schema, table = self.stored_schema, {}
+        words = {f.name: known.decode(codes[..., c]) for c, (f, known) in enumerate(self._known_categories)}
+        for name, feature in schema.features.items():
+            if name in words:
+                table[name] = words[name]
+            elif feature.width:
+                table[name] = values[..., schema.spans[name]].reshape(
+                    len(values), feature.width * prod(values.shape[1:-1])
+                )
+            else:
+                column = values[..., schema.spans[name].start]
+                table[name] = as_times(column) if feature.role == "date" else column
+        return table
+
+    @property
+    def _known_categories(self) -> list[tuple[Feature, Vocabulary]]:
+        return list(zip(self.schema.categories, self.vocabularies, strict=True))
+
+    def category_counts(self) -> dict[str, int]:
+        return {feature.name: len(known.words) for feature, known in self._known_categories}
 
     @cached_property
     def stored_schema(self) -> Schema:

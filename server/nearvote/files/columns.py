@@ -1,5 +1,6 @@
 """A block's columns, as what a model takes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from nearvote_client.wire import Array, take_rows
 
 from ..features.cells import TRUTH_WORDS
 from .blocks import Block
+from .sources import Sources
 from .spelling import Spelling, is_text, without_nulls
 
 _KIND_OF_ROLE = {"number": "number", "boolean": "boolean", "date": "date", "category": "text", "vector": "typed"}
@@ -38,6 +40,18 @@ def read_features(block: Block, spelling: Spelling, kinds: dict[str, str], model
     table, faults = as_features(columns, model.features if model else None)
     block.faults = faults | block.faults
     return Parsed(table, block.faults)
+
+
+def first_queries(sources: Sources, model: ModelInfo, most: int) -> Iterator[tuple[str, Parsed]]:
+    """One row at a time, each with its place in its file."""
+    for block, spelling in sources.blocks(list(filter(None, model.features))):
+        if len(block):
+            queries = read_features(block, spelling, feature_kinds(model, block, list(model.targets)), model)
+            yield from (
+                (block.place(row), parsed_rows(queries, slice(row, row + 1))) for row in range(min(most, len(block)))
+            )
+            if (most := most - len(block)) <= 0:
+                return
 
 
 def parsed_rows(parsed: Parsed, rows: slice) -> Parsed:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import nullcontext
 from itertools import chain
@@ -15,6 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from nearvote_client.errors import InvalidInputError
+from nearvote_client.wire import Table
 
 _NUMBER = r"^[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?$"
 _GROUP_BYTES = 16 << 20
@@ -28,6 +30,16 @@ def output_format(output: Path) -> str:
     raise InvalidInputError(
         f"the output must end in .csv, .tsv or .jsonl (and perhaps .gz) or .parquet, not {output.name}"
     )
+
+
+def save_table(table: Table, path: Path) -> None:
+    extension = output_format(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+            write_tables([pa.table(table)], extension, draft := Path(folder, "draft"))
+            draft.replace(path)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_tables(tables: Iterable[Any], extension: str, path: Path) -> None:

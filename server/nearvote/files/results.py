@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,19 +31,24 @@ class Wanted:
 def count_columns(model: ModelInfo, wanted: Wanted, n_classes: int) -> int:
     options = wanted.options
     n_columns = 2 * (options.get("k") or model.k) * bool(options.get("neighbors"))
-    if (n_columns := n_columns + n_classes * bool(options.get("probabilities"))) > MAX_COLUMNS:
+    if (
+        n_columns := n_columns + n_classes * bool(options.get("probabilities") or options.get("coverage"))
+    ) > MAX_COLUMNS:
         raise InvalidInputError(f"the output would have {n_columns:,} columns; the limit is {MAX_COLUMNS:,}")
     return n_columns + len(model.targets)
 
 
-def result_table(decisions: Decisions, kept: dict[str, Any], prefix: str) -> Any:
-    n_rows = len(decisions.predictions)
+def result_table(decisions: Decisions, kept: dict[str, Any], wanted: Wanted) -> Any:
+    n_rows = decisions.n_rows
     errors, failed = np.full(n_rows, None, TEXT), np.zeros(n_rows, np.bool_)
     for row, error in decisions.errors.items():
         errors[row], failed[row] = error.reason, True
-    own = {name: _arrow(values, failed | absent) for name, values, absent in _answer_columns(decisions)}
+    own = {
+        name: _arrow(values, failed | absent)
+        for name, values, absent in _answer_columns(decisions, wanted.options.get("quantiles") or [])
+    }
     own |= {"flags": _arrow(_flags(decisions, n_rows), failed), "error": _arrow(errors, ~failed)}
-    own = {prefix + name: column for name, column in own.items()}
+    own = {wanted.prefix + name: column for name, column in own.items()}
     for name in match_names(kept, own):
         raise InvalidInputError(
             f"the output would write over the input's column {name!r}; pass --prefix, or do not keep it"
@@ -50,13 +56,29 @@ def result_table(decisions: Decisions, kept: dict[str, Any], prefix: str) -> Any
     return pa.table(kept | own)
 
 
-def _answer_columns(decisions: Decisions) -> Iterator[tuple[str, Array, Any]]:
+def _answer_columns(decisions: Decisions, levels: list[float]) -> Iterator[tuple[str, Array, Any]]:
     """(Name, values, where there are none.)"""
     for target, values in decisions.targets.items():
         suffix = "" if len(decisions.targets) == 1 else f"_{target}"
         yield f"prediction{suffix}", values, False
-        for column, label in enumerate(decisions.labels[target].tolist() if target in decisions.shares else ()):
-            yield f"probability{suffix}_{spell(label)}", decisions.shares[target][:, column], False
+        extras = {kind: table[target] for kind, table in decisions.tables.items() if target in table}
+        labels = (
+            [spell(label) or "" for label in decisions.labels[target].tolist()] if target in decisions.labels else []
+        )
+        for column, label in enumerate(labels if "probabilities" in extras else ()):
+            yield f"probability{suffix}_{label}", extras["probabilities"][:, column], False
+        if "sets" in extras:
+            yield (
+                f"set{suffix}",
+                np.array(["|".join(compress(labels, row)) for row in extras["sets"].tolist()], TEXT),
+                False,
+            )
+        for kind, names in (("intervals", ("lower", "upper")), ("quantiles", [f"quantile_{q:g}" for q in levels])):
+            yield from (
+                (f"{name}{suffix}", extras[kind][:, c], False) for c, name in enumerate(names) if kind in extras
+            )
+    if "novelty" in decisions.arrays:
+        yield "novelty", decisions.novelty, False
     for rank, (ids, distances) in enumerate(zip(decisions.ids.T, decisions.distances.T, strict=True), 1):
         yield f"neighbor_{rank}", ids, np.isinf(distances)
         yield f"distance_{rank}", distances, np.isinf(distances)

@@ -137,7 +137,7 @@ class Job:
 
     def _score(self, part: _Part) -> Any:
         decisions = self._patiently(lambda: self._model.decide(part.queries, **self._wanted.options), self._stopping)
-        return result_table(decisions, part.kept, self._wanted.prefix)
+        return result_table(decisions, part.kept, self._wanted)
 
     def _patiently(self, call: Callable[[], _Result], stopping: threading.Event | None = None) -> _Result:
         """Outlast a server's restart, or its overload."""

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from nearvote_client import ModelInfo
 from nearvote_client.errors import InvalidInputError, RowError
-from nearvote_client.requests import Batch
+from nearvote_client.options import Batch
 from nearvote_client.tables import match_names
 
 from .blocks import Block

@@ -1,183 +1,166 @@
 """A query's path: encode, search, vote. Results come in blocks, so memory does not grow with the batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import replace
 
 import numpy as np
 
-from nearvote_client.errors import EmptyModelError, InvalidInputError, NoNeighborsError, RowError
-from nearvote_client.where import Conditions
-from nearvote_client.wire import CHUNK_BYTES, TEXT, Array, Table, stack_tables, take_rows
-from nearvote_kernels import Queries
+from nearvote_client.errors import AbstainedError, InvalidInputError, NoNeighborsError, RowError
+from nearvote_client.where import check_lengths, for_rows
+from nearvote_client.wire import TEXT, Array, take_rows
+from nearvote_kernels import NO_ROW, Queries
 
-from ..features.cells import Faults
 from ..features.conditions import as_filter
+from ..features.encoder import QueryRows
+from ..features.fields import conform
 from ..prediction.settings import Settings
-from ..prediction.vote import classify, regress, weigh
-from .snapshot import Found, Places, Snapshot
+from ..prediction.vote import quantiles
+from .calibration import Calibration
+from .explanation import Explainer
+from .poll import Poll
+from .question import Answers, Options, Question, errors_in, steps
+from .snapshot import Found, Search, Snapshot
 
+MAX_QUANTILES = 101
+MAX_EXPLAINED_CELLS = 1 << 22
 _CELLS_AT_ONCE = 1 << 20
-_BLOCK_COLUMNS = 16_384
 
 
-@dataclass(frozen=True)
-class Question:
-    table: Table
-    overrides: dict[str, Any] = field(default_factory=dict)
-    """Of the model's `Settings`."""
-    conditions: Conditions = field(default_factory=dict)
-    radius: float | None = None
-    with_predictions: bool = True
-    with_probabilities: bool = False
-    with_neighbors: bool = False
-    rejected: Faults = field(default_factory=dict)
-
-    @property
-    def n_rows(self) -> int:
-        return len(next(iter(self.table.values())))
-
-
-@dataclass
-class Answers:
-    """For consecutive rows. `errors` counts rows from the first of them. The keys are fields of `Answer`."""
-
-    n_rows: int
-    errors: dict[int, RowError]
-    tables: dict[str, Table] = field(default_factory=dict)
-    arrays: Table = field(default_factory=dict)
-
-    def put(self, table: str, column: str, array: Array) -> None:
-        self.tables.setdefault(table, {})[column] = array
-
-    def all_arrays(self) -> list[Array]:
-        return [array for table in (*self.tables.values(), self.arrays) for array in table.values()]
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        sizes, errors, start = [part.n_rows for part in parts], dict[int, RowError](), 0
-        for part in parts:
-            errors |= {start + row: error for row, error in part.errors.items()}
-            start += part.n_rows
-        names = dict.fromkeys(name for part in parts for name in part.tables)
-        tables = {name: stack_tables([part.tables.get(name, {}) for part in parts], sizes) for name in names}
-        return cls(start, errors, tables, stack_tables([part.arrays for part in parts], sizes))
-
-
-def answer(snapshot: Snapshot, question: Question) -> Iterator[Answers]:
-    """At least one block, even for no rows."""
-    definition = snapshot.definition
-    settings = replace(definition.settings, **question.overrides)
-    _require_rows(snapshot)
-    if settings.k > snapshot.n_rows:
-        raise InvalidInputError(f"k is {settings.k}, and the model has only {snapshot.n_rows} rows")
-    if question.radius is not None and not question.radius >= 0:
-        raise InvalidInputError(f"the radius must be 0 or more, not {question.radius}")
-    if question.with_probabilities and not snapshot.classes:
+def checked_settings(snapshot: Snapshot, question: Question) -> Settings:
+    """Raises whatever is wrong with a question, apart from its rows."""
+    options, definition = question.options, snapshot.definition
+    settings = replace(definition.settings, **options.overrides) if options.overrides else definition.settings
+    snapshot.require_rows()
+    if settings.k > (n_others := snapshot.n_rows - (not isinstance(question.rows, dict))):
+        other = "other " * (n_others < snapshot.n_rows)
+        raise InvalidInputError(f"k is {settings.k}, and the model has only {n_others} {other}rows")
+    if options.radius is not None and not options.radius >= 0:
+        raise InvalidInputError(f"the radius must be 0 or more, not {options.radius}")
+    if options.with_probabilities and not snapshot.classes:
         raise InvalidInputError("the model regresses, so it has no probabilities")
-    if "class_weights" in question.overrides:
+    if "class_weights" in options.overrides:
         snapshot.check_class_weights(settings)
-    values, codes, faults, flags = definition.encoder.query_rows(question.table)
-    faults |= question.rejected
-    limit = None if question.radius is None else definition.space.highest_key(question.radius)
-    queries = Queries(values, codes, as_filter(question.conditions, definition.fields, len(values)), limit)
+    if options.quantiles and len(snapshot.classes) == len(definition.targets):
+        raise InvalidInputError("the model classifies, so it has no quantiles")
+    if len(options.quantiles) > MAX_QUANTILES or not all(0 <= level <= 1 for level in options.quantiles):
+        raise InvalidInputError(f"there may be {MAX_QUANTILES} quantiles, each from 0 to 1")
+    if options.explain is not None and settings.k * len(definition.space.shares) > MAX_EXPLAINED_CELLS:
+        raise InvalidInputError(f"an explanation may show {MAX_EXPLAINED_CELLS:,} values; use a smaller k")
+    if options.need_calibration:
+        if question.conditions or options.radius is not None:
+            raise InvalidInputError("coverage and novelty are calibrated on all rows, so they take no filter or radius")
+        if options.coverage is not None and not 0 < options.coverage < 1:
+            raise InvalidInputError(f"the coverage must be between 0 and 1, not {options.coverage}")
+        if options.abstain is not None and not 0 < options.abstain <= 1:
+            raise InvalidInputError(f"abstain must be a novelty above 0 and at most 1, not {options.abstain}")
+    return settings
 
+
+def cells_per_row(snapshot: Snapshot, options: Options, k: int) -> int:
+    """Roughly, the values that answering one row takes."""
     n_classes = sum(len(classes.labels) for classes in snapshot.classes.values())
-    row_cells = settings.k * len(definition.fields) + n_classes * question.with_probabilities
-    for rows in _steps(len(values), _CELLS_AT_ONCE // row_cells):
-        block, errors = queries if rows.stop - rows.start == len(values) else queries[rows], _errors_in(faults, rows)
-        answers = _decide(snapshot, question, settings, _search(snapshot, block, errors, settings.k), errors)
-        answers.tables |= {kind: take_rows(table, rows) for kind, table in flags.items() if table}
-        yield answers
+    n_shown = 4 * len(snapshot.definition.space.shares) * (options.explain is not None)
+    by_class = options.with_probabilities or options.coverage is not None
+    return k * (len(snapshot.definition.fields) + n_shown) + n_classes * by_class + len(options.quantiles)
 
 
-def _steps(total: int, size: int) -> Iterator[slice]:
-    size = max(1, size)
-    return (slice(start, min(start + size, total)) for start in range(0, max(1, total), size))
+class Inquiry:
+    """A question that has been checked and encoded. Search for `wanted(rows)`, and pass what is found to `decide`."""
 
+    def __init__(self, snapshot: Snapshot, question: Question, calibration: Calibration | None = None) -> None:
+        self._snapshot, self._options, self._calibration = snapshot, question.options, calibration
+        self._settings, definition = checked_settings(snapshot, question), snapshot.definition
+        self._own: Array | None = None
+        """Where the queries are stored rows, their sequence numbers."""
+        given = question.rows
+        self._rows = definition.encoder.query_rows(given) if isinstance(given, dict) else self._stored_rows(given)
+        self._faults, self.n_rows = self._rows.faults | question.rejected, question.n_rows
+        self._limit = None if self._options.radius is None else definition.space.highest_key(self._options.radius)
+        self._conditions = question.conditions
+        for column, tests in question.conditions.items():
+            check_lengths(column, tests, self.n_rows)
+        self.k = self._settings.k + (self._own is not None)
 
-def _errors_in(faults: Faults, rows: slice) -> dict[int, RowError]:
-    own = filter(faults.__contains__, range(rows.start, rows.stop) if faults else ())
-    return {row - rows.start: RowError(row - rows.start, faults[row]) for row in own}
+    def _stored_rows(self, ids: Array) -> QueryRows:
+        snapshot = self._snapshot
+        places = snapshot.find(conform(ids, snapshot.definition.id_kind, "the id"))
+        self._own, unknown = snapshot.sequence_at(places), np.flatnonzero(places.rows == NO_ROW).tolist()
+        faults = {row: f"there is no row with the id {ids[row : row + 1].tolist()[0]!r:.80}" for row in unknown}
+        return QueryRows(snapshot.at(places, "values"), snapshot.at(places, "codes"), faults, {})
 
+    def answers(self, search: Search = Snapshot.search) -> Iterator[Answers]:
+        """At least one block, even for no rows."""
+        for rows in steps(self.n_rows, _CELLS_AT_ONCE // cells_per_row(self._snapshot, self._options, self.k)):
+            yield self.decide(rows, search(self._snapshot, self.wanted(rows), self.k), search)
 
-def _require_rows(snapshot: Snapshot) -> None:
-    if not snapshot.n_rows:
-        raise EmptyModelError("the model has no rows: all have been deleted")
+    def _block(self, rows: slice) -> Queries:
+        ranges = as_filter(for_rows(self._conditions, rows), self._snapshot.definition.fields, rows.stop - rows.start)
+        return Queries(self._rows.values[rows], self._rows.codes[rows], ranges, self._limit)
 
+    def wanted(self, rows: slice) -> Queries:
+        """The sound ones among these rows."""
+        block, errors = self._block(rows), errors_in(self._faults, rows)
+        return block[np.delete(np.arange(len(block)), list(errors))] if errors else block
 
-def _sound_rows(n_rows: int, errors: dict[int, RowError]) -> Array:
-    return np.delete(np.arange(n_rows), list(errors))
-
-
-def _search(snapshot: Snapshot, queries: Queries, errors: dict[int, RowError], k: int) -> Found:
-    if not errors:
-        return snapshot.search(queries, k)
-    sound = _sound_rows(len(queries), errors)
-    found = snapshot.search(queries[sound], k)
-    aligned = Found(*(np.zeros((len(queries), *array.shape[1:]), array.dtype) for array in found))
-    aligned.keys[...] = np.inf
-    for whole, part in zip(aligned, found, strict=True):
-        whole[sound] = part
-    return aligned
-
-
-def _decide(
-    snapshot: Snapshot, question: Question, settings: Settings, found: Found, errors: dict[int, RowError]
-) -> Answers:
-    distances = snapshot.definition.space.distances(found.keys)
-    unanswered = np.flatnonzero(distances[:, 0] == np.inf)
-    reason = "no neighbours: no training row passed the filters and the radius"
-    answers = Answers(len(distances), {r: errors.get(r) or NoNeighborsError(r, reason) for r in unanswered.tolist()})
-    if question.with_neighbors:
-        found.ids[distances == np.inf] = "" if found.ids.dtype == TEXT else -1
-        answers.arrays = {"distances": distances, "ids": found.ids}
-    if not question.with_predictions:
+    def decide(self, rows: slice, found: Found, search: Search = Snapshot.search) -> Answers:
+        snapshot, options, errors = self._snapshot, self._options, errors_in(self._faults, rows)
+        if errors:
+            found = found.spread(np.delete(np.arange(n_rows := rows.stop - rows.start), list(errors)), n_rows)
+        if self._own is not None:
+            found = found.without(found.sequence == self._own[rows, None], self._settings.k)
+        distances = snapshot.definition.space.distances(found.keys)
+        answers = Answers(len(distances), self._unanswered(distances, errors))
+        answers.tables |= {kind: take_rows(table, rows) for kind, table in self._rows.flags.items() if table}
+        if options.with_neighbors:
+            found.ids[distances == np.inf] = "" if found.ids.dtype == TEXT else -1
+            answers.arrays |= {"distances": distances, "ids": found.ids}
+        if self._calibration and (options.with_novelty or options.abstain):
+            self._add_novelty(answers, self._calibration.novelty(distances))
+        if options.with_query_values:
+            self._add_query_values(answers, rows)
+        n_targets = len(snapshot.definition.targets) * options.with_predictions
+        polls = [Poll(snapshot, column, found, distances, self._settings) for column in range(n_targets)]
+        for poll in polls:
+            self._add_prediction(answers, poll)
+        if options.explain is not None:
+            column = snapshot.definition.target_column(options.explain)
+            own = None if self._own is None else self._own[rows]
+            answers.tables |= Explainer(snapshot, column, self._block(rows), found, polls[column]).tables(search, own)
         return answers
-    weights = weigh(distances, settings)
-    if snapshot.definition.has_row_weights:
-        weights *= snapshot.definition.fields[-1].decode(found.tags[:, :, -1])
-    for column, target in enumerate(snapshot.definition.targets):
-        tags = found.tags[:, :, column]
-        if target.task == "regress":
-            answers.put("predictions", target.name, regress(target.decode(tags), weights, settings.aggregate))
-            continue
-        classes = snapshot.classes[target.name]
-        positions = classes.positions_of(tags)
-        votes = weights * classes.weights_at(positions, settings.class_weights)
-        vote = classify(positions, len(classes.labels), votes, distances, settings.ties)
-        labels = classes.labels[vote.winners]
-        labels[unanswered] = "" if labels.dtype == TEXT else np.zeros((), labels.dtype)
-        answers.put("predictions", target.name, labels)
-        answers.put("tied", target.name, vote.tied)
-        if question.with_probabilities:
-            answers.put("probabilities", target.name, vote.probabilities(len(classes.labels)))
-    return answers
 
+    @staticmethod
+    def _unanswered(distances: Array, errors: dict[int, RowError]) -> dict[int, RowError]:
+        reason = "no neighbours: no training row passed the filters and the radius"
+        return {
+            r: errors.get(r) or NoNeighborsError(r, reason) for r in (distances[:, 0] == np.inf).nonzero()[0].tolist()
+        }
 
-@dataclass(frozen=True)
-class DistanceBlock:
-    first_row: int
-    columns: slice
-    distances: Array
-    errors: dict[int, RowError]
+    def _add_novelty(self, answers: Answers, novelty: Array) -> None:
+        answers.arrays["novelty"] = novelty
+        for row in np.flatnonzero(novelty >= (self._options.abstain or np.inf)).tolist():
+            reason = f"abstained: it is further from its neighbours than {novelty[row]:.1%} of the training rows are"
+            answers.errors[row] = AbstainedError(row, reason)
+        answers.errors = dict(sorted(answers.errors.items()))
 
+    def _add_query_values(self, answers: Answers, rows: slice) -> None:
+        encoder = self._snapshot.definition.encoder
+        table = answers.tables["query_values"] = encoder.decode(self._rows.values[rows], self._rows.codes[rows])
+        for feature, words in zip(encoder.schema.categories, self._rows.categories, strict=False):
+            table[feature.name] = words._replace(positions=words.positions[rows]).cells()  # Unseen ones have no code.
 
-def distance_blocks(snapshot: Snapshot, table: Table, places: Places) -> Iterator[DistanceBlock]:
-    """At least one block, even for no rows or no columns."""
-    definition, n_columns = snapshot.definition, len(places.rows)
-    values, codes, faults, _ = definition.encoder.query_rows(table)
-    for rows in _steps(len(values), CHUNK_BYTES // 8 // max(1, min(n_columns, _BLOCK_COLUMNS))):
-        block, errors = Queries(values[rows], codes[rows]), _errors_in(faults, rows)
-        queries = block[sound := _sound_rows(len(block), errors)]
-        for columns in _steps(n_columns, _BLOCK_COLUMNS):
-            keys = np.full((len(block), columns.stop - columns.start), np.nan)
-            keys[sound] = snapshot.key_matrix(queries, Places(places.segments[columns], places.rows[columns]))
-            yield DistanceBlock(rows.start, columns, definition.space.distances(keys), {} if columns.start else errors)
-
-
-def distance_columns(snapshot: Snapshot, ids: Array | None) -> Places:
-    _require_rows(snapshot)
-    return snapshot.all_places() if ids is None else snapshot.require(ids)
+    def _add_prediction(self, answers: Answers, poll: Poll) -> None:
+        name, options, failed = poll.target.name, self._options, list(answers.errors)
+        if poll.classes:
+            predictions = poll.classes.labels[poll.vote.winners]
+            answers.put("tied", name, poll.vote.tied)
+            if options.with_probabilities:
+                answers.put("probabilities", name, poll.vote.probabilities(len(poll.classes.labels)))
+        else:
+            predictions = poll.estimates.copy()
+            if options.quantiles:
+                answers.put("quantiles", name, quantiles(poll.values, poll.weights, options.quantiles))
+        if failed:
+            predictions[failed] = {"O": "", "f": np.nan}.get(predictions.dtype.kind, np.zeros((), predictions.dtype))
+        answers.put("predictions", name, predictions)
+        if self._calibration and options.coverage:
+            answers.put("sets" if poll.classes else "intervals", name, self._calibration.cover(poll, options.coverage))

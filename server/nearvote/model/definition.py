@@ -1,7 +1,7 @@
 """Everything about a model except its rows."""
 
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -29,8 +29,11 @@ class Recipe:
     settings: Settings = field(default_factory=Settings)
     geometry: Geometry = field(default_factory=Geometry)
     task: str = ""
+    k_rule: str = ""
 
     def __post_init__(self) -> None:
+        if self.k_rule not in ("", "auto", "sqrt"):
+            raise InvalidInputError(f'k must be a number, "auto" or "sqrt", not {self.k_rule!r}')
         if self.task and self.task not in TASKS:
             raise InvalidInputError(f"unknown task {self.task!r}; choose one of {', '.join(TASKS)}")
 
@@ -62,7 +65,8 @@ class Definition:
         fields += [Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c)) for name, c in attributes.items()]
         id_kind = "text" if ids is not None and kind_of(ids) == "text" else "integers"
         encoder, rows = Encoder.learn(recipe.geometry, upload.table("features"))
-        return cls(recipe.settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)), rows
+        settings = replace(recipe.settings, k=round(upload.n_rows**0.5)) if recipe.k_rule == "sqrt" else recipe.settings
+        return cls(settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)), rows
 
     @property
     def space(self) -> Space:
@@ -72,24 +76,33 @@ class Definition:
     def targets(self) -> tuple[Field, ...]:
         return tuple(field for field in self.fields if field.task)
 
+    def target_column(self, name: str) -> int:
+        """With no name, the first."""
+        names = [target.name for target in self.targets]
+        if name and name not in names:
+            raise InvalidInputError(f"there is no target {name!r}; the model has {', '.join(map(repr, names))}")
+        return names.index(name) if name else 0
+
     @property
     def has_row_weights(self) -> bool:
         return self.fields[-1].name == ROW_WEIGHT and not self.fields[-1].task
 
-    def columns(self, targets: Table, attributes: Table) -> list[Array]:
-        """The values of each field, checked. A single target matches whatever its name."""
+    def columns(self, targets: Table, attributes: Table | None) -> list[Array]:
+        """The values of each field, checked; with no `attributes`, of the targets. One target may have any name."""
         names = [target.name for target in self.targets]
         if len(targets) == len(names) and (len(names) == 1 or list(targets) == _unnamed(len(names))):
             targets = dict(zip(names, targets.values(), strict=True))
         columns: list[Array] = []
-        for own in self.fields[: len(self.fields) - self.has_row_weights]:
-            given, what = (targets, "target") if own.task else (attributes, "attribute")
+        for own in self.targets if attributes is None else self.fields[: len(self.fields) - self.has_row_weights]:
+            given, what = (targets, "target") if own.task else (attributes or {}, "attribute")
             if own.name not in given:
                 raise InvalidInputError(f"the rows have no {what} {own.name!r}")
             columns.append(conform(given[own.name], own.kind, f"the {what} {own.name!r}"))
             if own.task == "regress":
                 for row in np.flatnonzero(np.abs(columns[-1]) > LARGEST_VALUE)[:1].tolist():
                     raise RowError(row, f"the target {own.name!r} is so large that a mean could overflow")
+        if attributes is None:
+            return columns
         for name in attributes.keys() - {own.name for own in self.fields}:
             lacking = "row weights: fit it with some" if name == ROW_WEIGHT else f"attribute {name!r}"
             raise InvalidInputError(f"the model has no {lacking}")

@@ -48,7 +48,8 @@ class Delete:
 @dataclass(frozen=True)
 class Configure:
     overrides: dict[str, Any]
-    scale: str
+    geometry: dict[str, Any]
+    """If this has a scale or a metric, the scaling is learned again."""
 
 
 Change = Upsert | Delete | Configure
@@ -124,11 +125,11 @@ class Draft:
         definition = replace(self.definition, settings=replace(self.definition.settings, **change.overrides))
         if "class_weights" in change.overrides:
             self.base.check_class_weights(definition.settings)
-        if change.scale:
+        if change.geometry:
             if not self.base.segments:
                 raise EmptyModelError("the model has no rows to learn a scaling from")
             definition = replace(
-                definition, encoder=definition.encoder.changed(self.base.live_values(), scale=change.scale)
+                definition, encoder=definition.encoder.changed(self.base.live_values(), **change.geometry)
             )
         self.definition = definition
         return Receipt(self.version)
@@ -159,7 +160,8 @@ class Draft:
             segments.append(builder.build([*(s.part() for s in absorbed), part], space))
         old_tags = [segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)]
         classes = count_classes(self.definition, base.classes, [part.rows.tags for part in new], old_tags)
-        return Snapshot(self.definition, self.version, by_size(segments), classes, self.next_sequence, self.next_id)
+        counters = self.next_sequence, self.next_id, base.n_changed + sum(map(len, written)) + len(self.deleted())
+        return Snapshot(self.definition, self.version, by_size(segments), classes, *counters)
 
 
 def by_size(segments: list[Segment]) -> tuple[Segment, ...]:

@@ -18,11 +18,13 @@ from nearvote_kernels import OutOfMemoryError
 from ..features.fields import conform
 from ..features.schema import Encoded
 from ..storage.records import Commit, Stored
+from .calibration import Calibrations
 from .definition import Definition, Recipe
-from .draft import SMALL_SEGMENT, Change, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
+from .draft import SMALL_SEGMENT, Change, Configure, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
 from .receipts import Receipts, check_request_id
 from .segment import Builder, Segment
-from .snapshot import Snapshot
+from .snapshot import Search, Snapshot
+from .tuning import choose_k
 from .upload import Upload, checked_ids
 
 _MERGE_RATIO = 4
@@ -41,14 +43,16 @@ class Model:
         self.snapshot, self._builder = snapshot, builder
         self.save: Callable[[Commit], None] = lambda _: None
         """Makes a commit durable, or raises."""
-        self.receipts = Receipts()
+        self.receipts, self.calibrations = Receipts(), Calibrations()
         self._waiting: deque[_Write] = deque()
         self._turn, self._has_leader = threading.Condition(), False
         self._commit_lock = threading.Lock()
         self._is_retired = False
 
     @classmethod
-    def fit(cls, upload: Upload, recipe: Recipe, builder: Builder, save: Callable[[Commit], None]) -> Self:
+    def fit(
+        cls, upload: Upload, recipe: Recipe, builder: Builder, save: Callable[[Commit], None], search: Search
+    ) -> Self:
         if not upload.n_rows:
             raise InvalidInputError("there are no rows to fit" + ": none has a target" * bool(upload.left_out))
         with upload.naming_rows_as_sent():
@@ -57,6 +61,8 @@ class Model:
             model.save = save
             model._add(upload, rows, "")
         model.snapshot.check_class_weights(recipe.settings)
+        if recipe.k_rule == "auto":
+            model.write(Configure({"k": choose_k(model.snapshot, builder, search)}, {}), "")
         return model
 
     @classmethod

@@ -23,6 +23,7 @@ from .definition import Recipe
 from .model import Model
 from .receipts import REMEMBERED_SECONDS, check_request_id
 from .segment import Builder
+from .snapshot import Search
 from .upkeep import KeptLog
 from .upload import Upload
 
@@ -54,7 +55,7 @@ class Registry:
         """Loads the stored models. One that is not `wanted` stays on disk, and can only be dropped or replaced."""
         self.backend, self.budget = backend, Budget(memory_bytes or default_budget())
         self.is_durable, self._store = store is not None, store
-        self._builder = Builder(backend, self.budget)
+        self.builder = Builder(backend, self.budget)
         self._lock = threading.Lock()
         self._requests = dict(store.requests) if store else {}
         self._entries = (
@@ -74,7 +75,7 @@ class Registry:
         try:
             if is_wanted:
                 log = self._store.open_log(key)
-                model, kept = Model.restore(log.read(), self._builder), KeptLog(self._store, key, log)
+                model, kept = Model.restore(log.read(), self.builder), KeptLog(self._store, key, log)
                 model.save = kept.save
                 _log.info("loaded %s: %d rows", name, model.snapshot.n_rows)
                 return _Entry(model, kept)
@@ -114,10 +115,10 @@ class Registry:
             raise ModelExistsError(f"there is a model named {name!r} already; ask to replace it, or drop it")
         return True
 
-    def fit(self, name: str, upload: Upload, recipe: Recipe, request_id: str = "", replace: bool = False) -> Model:
+    def fit(self, name: str, upload: Upload, recipe: Recipe, request_id: str, replace: bool, search: Search) -> Model:
         log = KeptLog(self._store) if self._store else None
         try:
-            model = Model.fit(upload, recipe, self._builder, log.save if log else lambda _: None)
+            model = Model.fit(upload, recipe, self.builder, log.save if log else lambda _: None, search)
             with self._lock:
                 if not self.admit_fit(name, request_id, replace):
                     return self.get(name)

@@ -1,12 +1,13 @@
 """One version of a model. It never changes, so a search needs no lock."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearvote_client.errors import InvalidInputError
+from nearvote_client.errors import EmptyModelError, InvalidInputError
 from nearvote_client.wire import Array
 from nearvote_kernels import NO_ROW, Queries, best_columns
 
@@ -25,12 +26,36 @@ class Found(NamedTuple):
     ids: Array
     tags: Array
 
+    def take(self, index: Any) -> "Found":
+        return Found(*(array[index] for array in self))
+
+    def spread(self, rows: Array, n_rows: int) -> "Found":
+        """These as some of more queries. The rest have no neighbours."""
+        whole = Found(*(np.zeros((n_rows, *array.shape[1:]), array.dtype) for array in self))
+        whole.keys[...] = np.inf
+        whole.put(rows, self)
+        return whole
+
+    def put(self, rows: Array, found: "Found") -> None:
+        for whole, part in zip(self, found, strict=True):
+            whole[rows] = part
+
+    def without(self, barred: Array, k: int) -> "Found":
+        """The first k of each query's neighbours that are not barred."""
+        columns = np.argsort(barred, axis=1, kind="stable")[:, :k]
+        kept = self.take(index := (np.arange(len(barred))[:, None], columns))
+        kept.keys[barred[index]] = np.inf
+        return kept
+
 
 class Places(NamedTuple):
     """Where some rows are. `rows` is `NO_ROW` for one that was not found."""
 
     segments: Array
     rows: Array
+
+    def take(self, index: Any) -> "Places":
+        return Places(self.segments[index], self.rows[index])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +67,16 @@ class Snapshot:
     classes: dict[str, Classes]
     next_sequence: int
     next_id: int
+    n_changed: int = 0
+    """Rows written or deleted since the model was loaded."""
 
     @cached_property
     def n_rows(self) -> int:
         return sum(segment.n_live for segment in self.segments)
+
+    def require_rows(self) -> None:
+        if not self.n_rows:
+            raise EmptyModelError("the model has no rows: all have been deleted")
 
     def check_class_weights(self, settings: Settings) -> None:
         if settings.class_weights != "none" and not any(t.task == "classify" for t in self.definition.targets):
@@ -54,10 +85,11 @@ class Snapshot:
             if not any(label in classes.by_spelling for classes in self.classes.values()):
                 raise InvalidInputError(f"there is a weight for {label!r}, which is not a class")
 
-    def search(self, queries: Queries, k: int) -> Found:
+    def search(self, queries: Queries, k: int, count_verified: Callable[[int], object] = int) -> Found:
         parts = []
         for segment in self.segments:
             found, rows = segment.index.search(queries, min(k, len(segment.rows)), segment.live), segment.rows
+            count_verified(int(found.verified.sum()))
             parts.append(Found(found.keys, *(a[found.rows] for a in (rows.sequence, segment.ids.values, rows.tags))))
             if len(self.segments) == 1:
                 return parts[0]
@@ -66,7 +98,7 @@ class Snapshot:
                 queries = Queries(queries.values, queries.codes, queries.filter, limits)
         joined = Found(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
         best = np.arange(len(queries))[:, None], best_columns(joined.keys, joined.sequence, k)
-        return Found(*(array[best] for array in joined))
+        return joined.take(best)
 
     def find(self, ids: Array) -> Places:
         places = Places(np.full(len(ids), -1), np.full(len(ids), NO_ROW))
@@ -87,6 +119,30 @@ class Snapshot:
         places = Places(np.repeat(np.arange(len(rows)), list(map(len, rows))), np.concatenate(rows))
         order = np.argsort(self.sequence_at(places), kind="stable")
         return Places(places.segments[order], places.rows[order])
+
+    def sample(self, size: int, seed: int) -> Places:
+        """Oldest first; all of them if `size` is 0. It depends only on the rows' sequence numbers."""
+        places = self.all_places()
+        if not 0 < size < self.n_rows:
+            return places
+        return places.take(np.sort(np.argpartition(scrambled(self.sequence_at(places), seed), size)[:size]))
+
+    def at(self, places: Places, part: str) -> Array:
+        """The rows' "values", "codes" or "tags". Zeros where a row was not found."""
+        arrays = [getattr(segment.rows, part) for segment in self.segments]
+        if len(arrays) == 1 and (places.rows != NO_ROW).all():
+            return np.asarray(arrays[0].take(places.rows, axis=0))
+        return self._gather(places, arrays, np.zeros((len(places.rows), arrays[0].shape[1]), np.result_type(*arrays)))
+
+    def live_targets(self, column: int) -> Array:
+        tags = [segment.rows.tags[segment.live.mask if segment.live else ..., column] for segment in self.segments]
+        return self.definition.fields[column].decode(np.concatenate(tags))
+
+    @cached_property
+    def medians(self) -> dict[str, float]:
+        """Of each target that regresses."""
+        targets = enumerate(self.definition.targets)
+        return {t.name: float(np.median(self.live_targets(c))) for c, t in targets if t.task == "regress"}
 
     def live_values(self) -> Array:
         """Oldest first, so that what is learned from them does not depend on the segments."""
@@ -116,3 +172,16 @@ class Snapshot:
             own = places.segments == number
             keys[:, own] = segment.index.key_matrix(queries, places.rows[own])
         return keys
+
+
+Search = Callable[[Snapshot, Queries, int], Found]
+"""`Snapshot.search`, or something that paces it."""
+
+
+def scrambled(sequence: Array, seed: int) -> Array:
+    """A hash that looks random, and is the same wherever a row is kept."""
+    bits = sequence.astype(np.uint64)
+    for salt, multiplier in np.random.default_rng(seed % 2**64).integers(2**64, size=(3, 2), dtype=np.uint64):
+        bits = (bits + salt) * (multiplier | np.uint64(1))
+        bits ^= bits >> np.uint64(32)
+    return bits

@@ -1,5 +1,6 @@
 """Requests, as the model's own types."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,16 +12,20 @@ from nearvote_client.tables import Parsed, as_features
 from nearvote_client.v1 import data_pb2 as data
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.where import Conditions
-from nearvote_client.wire import read_array, read_table
+from nearvote_client.wire import Array, Table, read_array, read_table
+from nearvote_kernels import MAX_FEATURES
 
 from ..features.encoder import Geometry
 from ..features.schema import Schema
-from ..model.answers import Question
 from ..model.definition import Recipe
+from ..model.question import Options, Question
 from ..model.upload import ROW_WEIGHT, Upload
+from ..model.validation import Validation
 from ..prediction.settings import Settings
+from .limits import MAX_MESSAGE_ROWS, MAX_PLAIN_CELLS
 
-MAX_PLAIN_CELLS = 1 << 20
+_OPTIONS = {option.name for option in dataclasses.fields(Options)}
+"""Those that a query sets have the names of its fields."""
 _REASON_CHARACTERS = 300
 
 
@@ -41,46 +46,85 @@ def read_overrides(settings: pb.Settings) -> dict[str, Any]:
     return read_settings(settings, set_fields(settings))
 
 
+def read_geometry(message: pb.FitHeader | pb.ConfigureRequest) -> dict[str, Any]:
+    return {name: value for name, value in set_fields(message).items() if name in ("metric", "p", "scale", "pca")}
+
+
 def read_recipe(header: pb.FitHeader) -> Recipe:
-    geometry = {name: value for name, value in set_fields(header).items() if name in ("metric", "p", "scale", "pca")}
-    geometry |= {name: list(getattr(header, name)) for name in ("features", "categories")}
-    settings = Settings(**read_overrides(header.settings))
-    return Recipe(settings, Geometry(**geometry, feature_weights=dict(header.feature_weights)), header.task)
+    geometry = read_geometry(header)
+    geometry.update(features=list(header.features), categories=list(header.categories))
+    geometry.update(feature_weights=dict(header.feature_weights))
+    return Recipe(Settings(**read_overrides(header.settings)), Geometry(**geometry), header.task, header.k_rule)
+
+
+def read_validation(message: pb.Validation, held_out: Upload) -> Validation:
+    if not message.held_out and (held_out.n_rows or held_out.left_out):
+        raise InvalidInputError("rows were sent, so the validation must be `held_out`")
+    fields = set_fields(message)
+    fields["held_out"] = held_out if message.held_out else None
+    return Validation(**fields)
+
+
+def bounded_array(message: data.Array) -> Array:
+    _check_rows(len(array := read_array(message)))
+    return array
+
+
+def bounded_table(message: data.Table) -> Table:
+    if len(message.columns) > 2 * MAX_FEATURES:
+        raise InvalidInputError(f"a table may have {2 * MAX_FEATURES:,} columns")
+    _check_rows(len(next(iter((table := read_table(message)).values()), ())))
+    return table
+
+
+def _check_rows(n_rows: int) -> None:
+    if n_rows > MAX_MESSAGE_ROWS:
+        raise InvalidInputError(f"a message may have {MAX_MESSAGE_ROWS:,} rows")
 
 
 def add_rows(upload: Upload, rows: pb.TrainingRows) -> None:
-    arrays = {name: read_array(given) for name, given in set_fields(rows).items() if isinstance(given, data.Array)}
-    attributes = read_table(rows.attributes)
+    arrays = {name: bounded_array(given) for name, given in set_fields(rows).items() if isinstance(given, data.Array)}
+    features, targets, attributes = map(bounded_table, (rows.features, rows.targets, rows.attributes))
     if ROW_WEIGHT in attributes:
         raise InvalidInputError("an attribute has no name")
     attributes |= {ROW_WEIGHT: arrays["weights"]} if "weights" in arrays else {}
-    upload.add(
-        read_table(rows.features), read_table(rows.targets), attributes, arrays.get("ids"), arrays.get("unlabelled")
-    )
+    upload.add(features, targets, attributes, arrays.get("ids"), arrays.get("unlabelled"))
 
 
 def read_question(query: pb.Query, schema: Schema, with_predictions: bool) -> Question:
-    if query.rows and query.HasField("table"):
-        raise InvalidInputError("a query has a table or plain rows, not both")
-    if not query.rows and not query.table.columns:
-        raise InvalidInputError("the query has no rows")
-    table, faults = _read_plain_rows(query, schema) if query.rows else (read_table(query.table), {})
+    fields = set_fields(query)
+    if len(fields.keys() & ("table", "rows", "ids")) != 1 or not (query.table.columns or "table" not in fields):
+        raise InvalidInputError("a query needs its rows in one of `table`, `rows` and `ids`")
+    if "rows" in fields:
+        rows, faults = _read_plain_rows(query, schema)
+        return Question(rows, _read_options(fields, with_predictions), _read_conditions(query), faults)
+    return Question(
+        bounded_table(fields["table"]) if "table" in fields else bounded_array(fields["ids"]),
+        _read_options(fields, with_predictions),
+        _read_conditions(query) if "where" in fields else {},
+        {error.row: error.message[:_REASON_CHARACTERS] for error in fields.get("rejected", ())},
+    )
+
+
+def _read_options(fields: dict[str, Any], with_predictions: bool) -> Options:
+    options = {name: fields[name] for name in fields.keys() & (_OPTIONS if with_predictions else ("radius",))}
+    if "quantiles" in options:
+        options["quantiles"] = tuple(options["quantiles"])
+    if "explain" in options:
+        options |= {"with_neighbors": True, "with_query_values": True}
+    if not with_predictions:
+        options |= {"with_neighbors": True, "with_predictions": False}
+    return Options(read_overrides(fields["settings"]) if "settings" in fields else {}, **options)
+
+
+def _read_conditions(query: pb.Query) -> Conditions:
     conditions: Conditions = {
         condition.column: {name: read_array(a) for name, a in set_fields(condition).items() if name != "column"}
         for condition in query.where
     }
     if len(conditions) < len(query.where):
         raise InvalidInputError("two conditions have the same column")
-    return Question(
-        table,
-        read_overrides(query.settings),
-        conditions,
-        query.radius if query.HasField("radius") else None,
-        with_predictions,
-        with_predictions and query.with_probabilities,
-        query.with_neighbors or not with_predictions,
-        faults | {error.row: error.message[:_REASON_CHARACTERS] for error in query.rejected},
-    )
+    return conditions
 
 
 def _read_plain_rows(query: pb.Query, schema: Schema) -> Parsed:

@@ -1,26 +1,34 @@
-"""The gRPC server around the servicer: its address, health, reflection and statuses."""
+"""The gRPC server around the servicers: its addresses, health, reflection and metrics."""
 
-import logging
-import traceback
-from collections.abc import Callable, Iterator
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
 import grpc
+import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from nearvote_client.errors import NearvoteError, ResourceError, UnavailableError
-from nearvote_client.v1 import service_pb2, service_pb2_grpc
+from nearvote_client.errors import UnavailableError
+from nearvote_client.v1 import inference_pb2, service_pb2
 from nearvote_client.wire import KEEPALIVE_MS
-from nearvote_kernels import DeviceFaultError
 
 from ..model.registry import Registry
-from .servicer import MAX_MESSAGE_BYTES, Servicer
+from .access import Access
+from .audit import AuditLog
+from .batcher import Batcher
+from .desk import Desk
+from .handling import Handling
+from .inference import InferenceServicer
+from .limits import MAX_CALLS, MAX_MESSAGE_BYTES
+from .metrics import Metrics
+from .servicer import Servicer
 
-MAX_CALLS = 512
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["NearVote"]
+_INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -29,33 +37,84 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 
-_log = logging.getLogger("nearvote.server")
+
+@dataclass(frozen=True)
+class ServerOptions:
+    access: Access = field(default_factory=Access)
+    audit_log: Path | None = None
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
+    idle_seconds: float = 600
 
 
 class Server:
     """Serves from the moment it is made. It owns the registry, and closes it."""
 
-    def __init__(self, registry: Registry, address: str = "127.0.0.1:0") -> None:
-        self.registry = registry
-        self._workers = ThreadPoolExecutor(MAX_CALLS, "nearvote-call")
-        self._server = grpc.server(self._workers, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
-        servicer = Servicer(registry)
-        handlers = {
-            method.name: self._handler(getattr(servicer, method.name), method.server_streaming)
-            for method in _SERVICE.methods
+    def __init__(self, registry: Registry, address: str = "127.0.0.1:0", options: ServerOptions | None = None) -> None:
+        self.registry, self.metrics = registry, Metrics(registry.budget)
+        self._stopping, self._health = threading.Event(), health.HealthServicer()
+        with ExitStack() as cleanup:
+            cleanup.callback(registry.close)
+            workers = cleanup.enter_context(ThreadPoolExecutor(MAX_CALLS, "nearvote-call"))
+            self._server = grpc.server(workers, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+            options = options or ServerOptions()
+            self._handling = self._add_services(options)
+            self.metrics_port = self._serve_metrics(options, cleanup)
+            self.address = self._listen(address, options.access)
+            self._server.start()
+            self._cleanup = cleanup.pop_all()
+        threading.Thread(target=self._watch, args=(options.idle_seconds,), name="nearvote-idle", daemon=True).start()
+
+    def _add_services(self, options: ServerOptions) -> Handling:
+        handling = Handling(options.access.keys(), self.metrics, self._stop_being_ready)
+        desk = Desk(Batcher(self.metrics), AuditLog(options.audit_log) if options.audit_log else None)
+        self._is_ready = True
+        inference = InferenceServicer(self.registry, desk, lambda: self._is_ready)
+        services = {
+            _SERVICE.full_name: handling.handlers(_SERVICE, Servicer(self.registry, desk)),
+            f"inference.{_INFERENCE.name}": handling.handlers(_INFERENCE, inference),
         }
-        service_pb2_grpc.add_NearVoteServicer_to_server(SimpleNamespace(**handlers), self._server)  # type: ignore[no-untyped-call]
-        self._health = health.HealthServicer()
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(*each) for each in services.items()]
+        )
         self._health.set(_SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection((_SERVICE.full_name, health.SERVICE_NAME), self._server)
+        return handling
+
+    def _serve_metrics(self, options: ServerOptions, cleanup: ExitStack) -> int | None:
+        if options.metrics_port is None:
+            return None
         try:
-            port = self._server.add_insecure_port(address)
+            http, _ = prometheus_client.start_http_server(
+                options.metrics_port, options.metrics_host, self.metrics.registry
+            )
+        except OSError as error:
+            raise UnavailableError(f"cannot serve metrics on port {options.metrics_port}: {error.strerror}") from None
+        cleanup.callback(http.server_close)
+        cleanup.callback(http.shutdown)
+        return http.server_port
+
+    def _listen(self, address: str, access: Access) -> str:
+        credentials = access.credentials()
+        try:
+            port = (
+                self._server.add_secure_port(address, credentials)
+                if credentials
+                else self._server.add_insecure_port(address)
+            )
         except RuntimeError:
-            registry.close()
-            raise UnavailableError(f"cannot listen on {address}: is another server using it?") from None
-        self.address = address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
-        self._server.start()
+            causes = "is another server using it" + ", or are the certificate and its key wrong" * bool(credentials)
+            raise UnavailableError(f"cannot listen on {address}: {causes}?") from None
+        return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+
+    def _watch(self, idle_seconds: float) -> None:
+        while not self._stopping.wait(idle_seconds / 4):
+            self._handling.end_idle_streams(idle_seconds)
+
+    def _stop_being_ready(self) -> None:
+        self._is_ready = False
+        self._health.enter_graceful_shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -64,40 +123,8 @@ class Server:
         self.stop()
 
     def stop(self, grace_seconds: float = 0) -> None:
-        self._health.enter_graceful_shutdown()
+        """Refuse new calls, and give the open ones this long to finish."""
+        self._stop_being_ready()
+        self._stopping.set()
         self._server.stop(grace_seconds).wait()
-        self._workers.shutdown()
-        self.registry.close()
-
-    def _handler(self, method: Callable[[Any], Any], is_streaming: bool) -> Callable[[Any, Any], Any]:
-        def reply(request: Any, context: Any) -> Any:
-            try:
-                return method(request)
-            except Exception as error:
-                self._abort(context, error)
-
-        def stream(request: Any, context: Any) -> Iterator[Any]:
-            try:
-                yield from method(request)
-            except Exception as error:
-                self._abort(context, error)
-
-        return stream if is_streaming else reply
-
-    def _abort(self, context: grpc.ServicerContext, error: Exception) -> NoReturn:
-        if isinstance(error, grpc.RpcError):  # The caller has gone.
-            raise error
-        if isinstance(error, NearvoteError):
-            code = error.code
-        elif isinstance(error, MemoryError):
-            code = ResourceError.code
-        elif isinstance(error, DeviceFaultError):
-            _log.error("%s", error)
-            self._health.enter_graceful_shutdown()
-            code = UnavailableError.code
-        else:
-            _log.error("a call failed", exc_info=error)
-            context.abort(NearvoteError.code, f"the server failed with {type(error).__name__}; see its log")
-        message = str(error)[:1500]  # It travels in a header, and those are limited.
-        traceback.clear_frames(error.__traceback__)  # A failed upload's rows go back to the budget at once.
-        context.abort(code, message)
+        self._cleanup.close()

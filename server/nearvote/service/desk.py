@@ -1,0 +1,43 @@
+"""Where every protocol brings its questions: they are allowed, batched and recorded."""
+
+from collections.abc import Iterator
+
+from nearvote_client.errors import AnswerTooLargeError
+
+from ..model.model import Model
+from ..model.question import Answers, Question
+from ..model.snapshot import Snapshot
+from .access import PREDICT, READ, reveals_rows
+from .audit import AuditLog
+from .batcher import Batcher
+from .call import Call
+
+
+class Desk:
+    def __init__(self, batcher: Batcher, audit: AuditLog | None) -> None:
+        self.batcher, self._audit = batcher, audit
+
+    def answers(self, model: Model, snapshot: Snapshot, question: Question, call: Call) -> Iterator[Answers]:
+        """Pass each to `release` before it is sent."""
+        if question.options.with_predictions:
+            call.require(PREDICT)
+        if call.is_restricted and reveals_rows(question):
+            call.require(
+                READ, "a query with neighbours, an explanation, quantiles, novelty, a radius or its own settings"
+            )
+        is_recorded = self._audit and question.options.with_predictions
+        return self.batcher.answers(model, snapshot, AuditLog.widened(question) if is_recorded else question, call)
+
+    def whole(self, model: Model, snapshot: Snapshot, question: Question, call: Call, most_bytes: int) -> Answers:
+        parts, n_bytes = [], 0
+        for answers in self.answers(model, snapshot, question, call):
+            parts.append(answers)
+            if (n_bytes := n_bytes + answers.message_bytes()) > most_bytes:
+                raise AnswerTooLargeError(
+                    f"the answer would pass {round(most_bytes / 2**20)} MiB; send fewer rows, or use the streaming call"
+                )
+        return Answers.join(parts)
+
+    def release(self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int = 0) -> None:
+        if self._audit and question.options.with_predictions:
+            self._audit.record(name, snapshot, question, answers, first_row)
