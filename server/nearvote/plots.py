@@ -31,8 +31,8 @@ def _axes(title: str) -> tuple[Figure, Any]:
 
 
 def _literal(text: object) -> str:
-    """Matplotlib would read what lies between dollar signs as a formula."""
-    return str(text)[:90].replace("$", r"\$")
+    """Matplotlib would read what lies between dollar signs as a formula, and XML forbids control characters."""
+    return "".join(c if c.isprintable() else " " for c in str(text)[:90]).replace("$", r"\$")
 
 
 def error_curve(held_out: Tuning, training: Tuning, title: str = "Error against k") -> Figure:
@@ -60,28 +60,18 @@ def confusion(evaluation: Evaluation) -> Figure:
         return _predicted_against_actual(evaluation)
     rows, counts = evaluation.classes["rows"], evaluation.confusion_counts
     shown = np.sort(np.argsort(-rows, kind="stable")[:_MOST_CLASSES])
-    matrix, is_shown = (
-        np.zeros((len(shown),) * 2, np.int64),
-        np.isin(counts["actual"], shown) & np.isin(counts["predicted"], shown),
-    )
-    matrix[tuple(np.searchsorted(shown, counts[side][is_shown]) for side in ("actual", "predicted"))] = counts["count"][
-        is_shown
-    ]
+    matrix = np.zeros((len(shown),) * 2, np.int64)
+    is_shown = np.isin(counts["actual"], shown) & np.isin(counts["predicted"], shown)
+    cells = tuple(np.searchsorted(shown, counts[side][is_shown]) for side in ("actual", "predicted"))
+    matrix[cells] = counts["count"][is_shown]
     note = f", the {len(shown)} commonest of {len(rows):,} classes" * (len(shown) < len(rows))
     figure, axes = _axes(f"{evaluation.target}: accuracy {evaluation.scores['accuracy']:.1%}{note}")
     shares = matrix / np.maximum(rows[shown], 1)[:, None]
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the actual class")
     for (down, across), count in np.ndenumerate(matrix):
         color, size = "white" if shares[down, across] > 0.55 else "black", min(12, 110 / len(shown))
-        axes.text(
-            across,
-            down,
-            f"{count:,}" if count or len(shown) < 8 else "",
-            ha="center",
-            va="center",
-            color=color,
-            size=size,
-        )
+        if count or len(shown) < 8:
+            axes.text(across, down, f"{count:,}", ha="center", va="center", color=color, size=size)
     labels = [_literal(label)[:24] for label in evaluation.classes["label"][shown]]
     slant = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 40 else {}
     axes.set_xticks(range(len(shown)), labels, **slant)

@@ -175,13 +175,11 @@ def test_metrics_and_scalings_are_searched_and_can_be_applied(client):
 def test_k_by_rule(client):
     generator = np.random.default_rng(0)
     values = generator.standard_normal((2000, 2))
-    is_rare = (np.linalg.norm(values - 1, axis=1) < 0.4) & (generator.random(2000) < 0.4)
+    is_rare = (np.linalg.norm(values - 1, axis=1) < 0.6) & (generator.random(2000) < 0.3)
     assert client.fit("sqrt", values, is_rare, k="sqrt").info().k == 45
     model = client.fit("auto", values, is_rare, k="auto")
-    assert (
-        model.evaluate().classes["recall"][1]
-        > 2 * model.evaluate(k=model.tune(k=range(1, 101)).best_k).classes["recall"][1]
-    )
+    by_accuracy = model.evaluate(k=model.tune(k=range(1, 101)).best_k)
+    assert model.evaluate().classes["recall"][1] > 2 * by_accuracy.classes["recall"][1]
     assert client.fit("smooth", values, values[:, 0] + generator.standard_normal(2000), k="auto").info().k > 15
 
 

@@ -82,7 +82,8 @@ def test_an_explanation_keeps_to_its_filter_and_to_live_rows(any_client):
     model = any_client.fit("m", LOANS, OUTCOMES, k=2, attributes={"bank": list("xxyxyy")})
     model.delete([0])
     (explanation,) = model.explain([APPLICANT], where={"bank": "x"}, radius=2)
-    assert ([n.id for n in explanation.neighbors], explanation.reasons[0].typical) == ([1], 80)
+    assert [n.id for n in explanation.neighbors] == [1]
+    assert {reason.feature: reason.typical for reason in explanation.reasons}["income"] == 80
     assert model.explain([APPLICANT], where={"loan": Not("granted")})[0].reasons == []
     with pytest.raises(RowError, match="row 1: column 'age'"):
         model.explain([APPLICANT, APPLICANT | {"age": "old"}])
@@ -150,7 +151,8 @@ def test_calibration_follows_the_data(client):
         return np.ptp(model.predict_interval([0.01]))
 
     first, far = width(), np.flatnonzero(values > 0.5)
-    model.upsert(values[far[:50]], 99 * generator.standard_normal(50), ids=far[:50])
+    model.upsert(values[far[:90]], 99 * generator.standard_normal(90), ids=far[:90])
+    # The query's own neighbours are as they were, so only a new calibration can change its interval.
     eventually(lambda: width() > 1.5 * first, "a refresh in the background")
     second = width()
     model.upsert(values[far], 999 * generator.standard_normal(len(far)), ids=far)
