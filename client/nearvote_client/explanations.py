@@ -140,4 +140,5 @@ def shown(value: Any, other: Any = None) -> str:
     if not isinstance(value, float):
         return str(value).removesuffix(" 00:00:00")
     digits = next((n for n in range(4, 17) if not isinstance(other, float) or f"{value:.{n}g}" != f"{other:.{n}g}"), 4)
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+    grouping = "," * (isinstance(other, float) and abs(other) >= 1e4)  # Alone, four digits may be a year.
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:{grouping}.{digits}g}"

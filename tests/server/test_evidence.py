@@ -78,6 +78,11 @@ def test_sentences(client):
     )
 
 
+def test_a_case_that_lies_nearer_to_the_other_outcome_has_reasons(client):
+    model = client.fit("m", {"debt": [1, 5, 6]}, ["granted", "refused", "refused"], k=3)
+    assert [(r.feature, r.value, r.typical) for r in model.explain({"debt": [2]})[0].reasons] == [("debt", 2, 1)]
+
+
 def test_an_explanation_keeps_to_its_filter_and_to_live_rows(any_client):
     model = any_client.fit("m", LOANS, OUTCOMES, k=2, attributes={"bank": list("xxyxyy")})
     model.delete([0])

@@ -26,8 +26,10 @@ class Explainer:
         rivals, is_rival = self._rivals(search, own)
         rival_values, rival_codes, rival_parts = self._measure(rivals, is_rival)
         agrees = present & (poll.values == poll.vote.winners[:, None]) if poll.classes else present
-        has_rivals, rival_tags = is_rival[:, 0], rivals.tags[:, :, self._column]
-        contrasts = (_mean(rival_parts, is_rival) - _mean(parts, agrees)).clip(0) * has_rivals
+        rival_tags = rivals.tags[:, :, self._column]
+        apart = _mean(rival_parts, is_rival)
+        contrasts = (apart - _mean(parts, agrees & (agrees.cumsum(axis=1) <= _RIVALS))).clip(0)
+        contrasts = np.where(contrasts.any(axis=0), contrasts, apart)  # A borderline case still needs its reasons.
         if poll.classes:
             labels, alternative = (
                 poll.classes.labels[poll.classes.positions_of(t)] for t in (poll.tags, rival_tags[:, 0])
@@ -40,7 +42,7 @@ class Explainer:
             "shares": _normalised(parts.sum(axis=2).T),
             "contrasts": _normalised(contrasts.T),
             "alternative": alternative,
-            "has_alternative": has_rivals,
+            "has_alternative": is_rival[:, 0],
         }
         typical = decode(_medians(rival_values, is_rival), _commonest(rival_codes, is_rival))
         return {"evidence": evidence, "neighbor_values": decode(values, codes), "alternative_values": typical}
