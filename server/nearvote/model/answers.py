@@ -8,7 +8,7 @@ import numpy as np
 from nearvote_client.errors import AbstainedError, InvalidInputError, NoNeighborsError, RowError
 from nearvote_client.where import check_lengths, for_rows
 from nearvote_client.wire import TEXT, Array, take_rows
-from nearvote_kernels import NO_ROW, Queries
+from nearvote_kernels import MAX_K, NO_ROW, Queries
 
 from ..features.conditions import as_filter
 from ..features.encoder import QueryRows
@@ -16,7 +16,7 @@ from ..features.fields import conform
 from ..prediction.settings import Settings
 from ..prediction.vote import quantiles
 from .calibration import Calibration
-from .explanation import Explainer
+from .explanation import EXTRA_NEIGHBORS, Explainer
 from .poll import Poll
 from .question import Answers, Options, Question, errors_in, steps
 from .snapshot import Found, Search, Snapshot
@@ -64,8 +64,17 @@ def cells_per_row(snapshot: Snapshot, options: Options, k: int) -> int:
     return k * (len(snapshot.definition.fields) + n_shown) + n_classes * by_class + len(options.quantiles)
 
 
+def least_bytes(snapshot: Snapshot, question: Question) -> int:
+    """No answer to it is smaller."""
+    options, k = question.options, checked_settings(snapshot, question).k
+    n_classes = sum(len(classes.labels) for classes in snapshot.classes.values()) * options.with_probabilities
+    n_shown = snapshot.definition.space.n_values * (options.explain is not None)
+    id_bytes = 8 if snapshot.definition.id_kind == "integers" else 2
+    return question.n_rows * (k * ((8 + id_bytes) * options.with_neighbors + 4 * n_shown) + 8 * n_classes)
+
+
 class Inquiry:
-    """A question that has been checked and encoded. Search for `wanted(rows)`, and pass what is found to `decide`."""
+    """A question that has been checked and encoded. Search for `wanted(rows)`, `spread` it, and `decide`."""
 
     def __init__(self, snapshot: Snapshot, question: Question, calibration: Calibration | None = None) -> None:
         self._snapshot, self._options, self._calibration = snapshot, question.options, calibration
@@ -80,6 +89,8 @@ class Inquiry:
         for column, tests in question.conditions.items():
             check_lengths(column, tests, self.n_rows)
         self.k = self._settings.k + (self._own is not None)
+        if self._options.explain is not None:
+            self.k = min(self.k + EXTRA_NEIGHBORS, snapshot.n_rows, MAX_K)
 
     def _stored_rows(self, ids: Array) -> QueryRows:
         snapshot = self._snapshot
@@ -90,8 +101,11 @@ class Inquiry:
 
     def answers(self, search: Search = Snapshot.search) -> Iterator[Answers]:
         """At least one block, even for no rows."""
-        for rows in steps(self.n_rows, _CELLS_AT_ONCE // cells_per_row(self._snapshot, self._options, self.k)):
-            yield self.decide(rows, search(self._snapshot, self.wanted(rows), self.k), search)
+        decided_at_once = _CELLS_AT_ONCE // cells_per_row(self._snapshot, self._options, self._settings.k)
+        for block in steps(self.n_rows, _CELLS_AT_ONCE // (self.k * len(self._snapshot.definition.fields))):
+            found = self.spread(block, search(self._snapshot, self.wanted(block), self.k))
+            for part in steps(block.stop - block.start, decided_at_once):
+                yield self.decide(slice(block.start + part.start, block.start + part.stop), found.take(part), search)
 
     def _block(self, rows: slice) -> Queries:
         ranges = as_filter(for_rows(self._conditions, rows), self._snapshot.definition.fields, rows.stop - rows.start)
@@ -102,12 +116,18 @@ class Inquiry:
         block, errors = self._block(rows), errors_in(self._faults, rows)
         return block[np.delete(np.arange(len(block)), list(errors))] if errors else block
 
+    def spread(self, rows: slice, found: Found) -> Found:
+        """What was found for `wanted(rows)`, with a place for each of the rows."""
+        errors, n_rows = errors_in(self._faults, rows), rows.stop - rows.start
+        return found.spread(np.delete(np.arange(n_rows), list(errors)), n_rows) if errors else found
+
     def decide(self, rows: slice, found: Found, search: Search = Snapshot.search) -> Answers:
         snapshot, options, errors = self._snapshot, self._options, errors_in(self._faults, rows)
-        if errors:
-            found = found.spread(np.delete(np.arange(n_rows := rows.stop - rows.start), list(errors)), n_rows)
         if self._own is not None:
-            found = found.without(found.sequence == self._own[rows, None], self._settings.k)
+            found = found.without(found.sequence == self._own[rows, None], self.k - 1)
+        wider = found
+        if options.explain is not None:
+            found = wider.take(np.s_[:, : self._settings.k])
         distances = snapshot.definition.space.distances(found.keys)
         answers = Answers(len(distances), self._unanswered(distances, errors))
         answers.tables |= {kind: take_rows(table, rows) for kind, table in self._rows.flags.items() if table}
@@ -125,7 +145,8 @@ class Inquiry:
         if options.explain is not None:
             column = snapshot.definition.target_column(options.explain)
             own = None if self._own is None else self._own[rows]
-            answers.tables |= Explainer(snapshot, column, self._block(rows), found, polls[column]).tables(search, own)
+            explainer = Explainer(snapshot, column, self._block(rows), found, polls[column])
+            answers.tables |= explainer.tables(wider, search, own)
         return answers
 
     @staticmethod

@@ -10,6 +10,8 @@ from .poll import Poll
 from .snapshot import Found, Search, Snapshot
 
 _RIVALS = 5
+EXTRA_NEIGHBORS = 20
+"""The rivals are usually among this many more, which cost less than a second search."""
 
 
 class Explainer:
@@ -19,11 +21,11 @@ class Explainer:
         self._is_answered = self._present[:, 0]
         self._queries = queries[self._is_answered] if not self._is_answered.all() else queries
 
-    def tables(self, search: Search, own: Array | None) -> dict[str, Table]:
-        """`own` are the sequence numbers of stored queries."""
+    def tables(self, wider: Found, search: Search, own: Array | None) -> dict[str, Table]:
+        """`wider` is the neighbours and those beyond them. `own` are the sequence numbers of stored queries."""
         poll, present, decode = self._poll, self._present, self._encoder.decode
         values, codes, parts = self._measure(self._found, present)
-        rivals, is_rival = self._rivals(search, own)
+        rivals, is_rival = self._rivals(wider, search, own)
         rival_values, rival_codes, rival_parts = self._measure(rivals, is_rival)
         agrees = present & (poll.values == poll.vote.winners[:, None]) if poll.classes else present
         rival_tags = rivals.tags[:, :, self._column]
@@ -47,7 +49,7 @@ class Explainer:
         typical = decode(_medians(rival_values, is_rival), _commonest(rival_codes, is_rival))
         return {"evidence": evidence, "neighbor_values": decode(values, codes), "alternative_values": typical}
 
-    def _rivals(self, search: Search, own: Array | None) -> tuple[Found, Array]:
+    def _rivals(self, wider: Found, search: Search, own: Array | None) -> tuple[Found, Array]:
         """The nearest rows of the other outcome that pass the query's filters, and which of them there are."""
         snapshot, poll, column, queries = self._snapshot, self._poll, self._column, self._queries
         unlimited = open_filter(len(queries), len(snapshot.definition.fields))
@@ -62,8 +64,13 @@ class Explainer:
             outside[:, column] = poll.estimates[self._is_answered] <= median
         # A filter on the target itself leaves no other outcome to compare with.
         asked = Queries(queries.values, queries.codes, Filter(low, high, outside))[is_free]
-        found = search(snapshot, asked, min(_RIVALS, snapshot.n_rows))
-        rivals = found.spread(np.flatnonzero(self._is_answered)[is_free], len(poll.tags))
+        places, most = np.flatnonzero(self._is_answered)[is_free], min(_RIVALS, wider.keys.shape[1])
+        tags = (wider := wider.take(places)).tags[:, :, column]
+        low, high, outside = (part[is_free, column, None] for part in (low, high, outside))
+        found = wider.without(((low <= tags) & (tags <= high)) == outside, most)
+        if len(short := np.flatnonzero(found.keys[:, -1] == np.inf)):
+            found.put(short, search(snapshot, asked[short], most))
+        rivals = found.spread(places, len(poll.tags))
         if own is not None:
             rivals = rivals.without(rivals.sequence == own[:, None], _RIVALS)
         tags = rivals.tags[:, :, column]

@@ -44,8 +44,8 @@ def answer_together(snapshot: Snapshot, asked: list[Asked], search: Search) -> l
         found = search(snapshot, _joined([wanted for *_, wanted in sharing]), max(each.k for each, *_ in sharing))
         for (inquiry, members, wanted), end in zip(sharing, accumulate(len(w) for *_, w in sharing), strict=True):
             try:
-                own = found.take(np.s_[end - len(wanted) : end, : inquiry.k])
-                answers = inquiry.decide(slice(0, inquiry.n_rows), own, search)
+                rows, own = slice(0, inquiry.n_rows), found.take(np.s_[end - len(wanted) : end, : inquiry.k])
+                answers = inquiry.decide(rows, inquiry.spread(rows, own), search)
                 sizes = [asked[member].question.n_rows for member in members]
                 for member, size, stop in zip(members, sizes, accumulate(sizes), strict=True):
                     outcomes[member] = answers.take(slice(stop - size, stop))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nearvote_client.errors import AnswerTooLargeError
 
+from ..model.answers import least_bytes
 from ..model.model import Model
 from ..model.question import Answers, Question
 from ..model.snapshot import Snapshot
@@ -11,6 +12,13 @@ from .access import PREDICT, READ, reveals_rows
 from .audit import AuditLog
 from .batcher import Batcher
 from .call import Call
+
+
+def check_size(n_bytes: int, most_bytes: int) -> None:
+    if n_bytes > most_bytes:
+        raise AnswerTooLargeError(
+            f"the answer would pass {round(most_bytes / 2**20)} MiB; send fewer rows, or use the streaming call"
+        )
 
 
 class Desk:
@@ -29,13 +37,12 @@ class Desk:
         return self.batcher.answers(model, snapshot, AuditLog.widened(question) if is_recorded else question, call)
 
     def whole(self, model: Model, snapshot: Snapshot, question: Question, call: Call, most_bytes: int) -> Answers:
-        parts, n_bytes = [], 0
-        for answers in self.answers(model, snapshot, question, call):
+        pending, parts, n_bytes = self.answers(model, snapshot, question, call), [], 0
+        if question.n_rows > 1:  # So that a caller who must stream has not waited for a search first.
+            check_size(least_bytes(snapshot, question), most_bytes)
+        for answers in pending:
             parts.append(answers)
-            if (n_bytes := n_bytes + answers.message_bytes()) > most_bytes:
-                raise AnswerTooLargeError(
-                    f"the answer would pass {round(most_bytes / 2**20)} MiB; send fewer rows, or use the streaming call"
-                )
+            check_size(n_bytes := n_bytes + answers.message_bytes(), most_bytes)
         return Answers.join(parts)
 
     def release(self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int = 0) -> None:

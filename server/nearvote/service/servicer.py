@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from nearvote_client.errors import AnswerTooLargeError, InvalidInputError
+from nearvote_client.errors import InvalidInputError
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.wire import Array, read_array
 
@@ -19,7 +19,7 @@ from ..model.upload import Upload, held_bytes, join_chunks
 from . import reading, writing
 from .access import READ, WRITE
 from .call import Call
-from .desk import Desk
+from .desk import Desk, check_size
 from .limits import MAX_UNARY_ANSWER_BYTES, PUBLISHED
 from .reading import add_rows, whole_upload
 
@@ -82,8 +82,8 @@ class Servicer:
         answers = self._desk.whole(model, snapshot, question, call, MAX_UNARY_ANSWER_BYTES)
         self._desk.release(query.model, snapshot, question, answers)
         message = writing.answer_message(answers, snapshot, 0, writing.is_plain(query))
-        if query.rows and message.ByteSize() > MAX_UNARY_ANSWER_BYTES:
-            raise AnswerTooLargeError("the answer would pass 4 MiB; send fewer rows, or use the streaming call")
+        if query.rows:
+            check_size(message.ByteSize(), MAX_UNARY_ANSWER_BYTES)
         message.last = True
         return message
 
