@@ -29,7 +29,9 @@ class Ids:
             return np.array([self._rows.get(each, NO_ROW) for each in ids.tolist()], np.int64)
         last = len(self.values) - 1
         is_counted = self._order is None and int(self.values[-1]) - int(self.values[0]) == last
-        rows = (ids - self.values[0] if is_counted else np.searchsorted(self.values, ids, sorter=self._order)).clip(0, last)
+        rows = (ids - self.values[0] if is_counted else np.searchsorted(self.values, ids, sorter=self._order)).clip(
+            0, last
+        )
         rows = rows if self._order is None else self._order[rows]
         return np.where(self.values[rows] == ids, rows, NO_ROW)
 
