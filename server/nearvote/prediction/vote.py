@@ -56,7 +56,7 @@ class Ballot:
         n_queries, k = classes.shape
         self._each, self._distances, self._ties = np.arange(n_queries), distances, ties
         if n_classes <= max(k, 16):
-            self._columns, self._classes = classes, np.broadcast_to(np.arange(n_classes), (n_queries, n_classes))
+            self._columns, self._classes = classes, np.arange(n_classes)[None].repeat(n_queries, axis=0)
             return
         each, order = self._each[:, None], np.argsort(classes, axis=1)
         rising = classes[each, order]

@@ -1,4 +1,4 @@
-"""Decides when each search runs. It has no timer: a batch is whatever gathered while the last one ran.
+"""Decides when each search runs. A batch is whatever gathered while the last one ran, so a lone call never waits.
 
 There are two lanes, which run side by side. Small calls share batches in one. Large calls and long
 jobs take the other in slices, and hold back while the first is busy. In each, models take turns.
@@ -32,6 +32,7 @@ _SLICE_SECONDS, _FIRST_SLICE = 0.3, 256
 _HOLD_BACK = 4
 """While small calls keep coming, a slice waits up to this many times as long as the last one took."""
 _CAUTION = 1.25
+_PAUSE_SECONDS, _MOST_PAUSES = 0.0003, 16
 
 
 class _Ticket(Waiter):
@@ -48,6 +49,8 @@ class _Pace:
 
     seconds: float = 0.0
     rows: float = 1e-9
+    calls: float = 1.0
+    """The most in a batch."""
 
 
 class Batcher:
@@ -80,6 +83,7 @@ class Batcher:
         ticket = _Ticket(model, snapshot, asked, call, row_seconds * asked.question.n_rows)
         self._admit(ticket)
         if self._small.wait(ticket):
+            self._let_callers_in(pace)
             room = min(max(_BATCH_SECONDS / (row_seconds or 1), _BATCH_ROWS[0]), _BATCH_ROWS[1]) - ticket.n_rows
 
             def has_room(other: _Ticket) -> bool:
@@ -97,14 +101,27 @@ class Batcher:
             raise outcome
         return outcome
 
-    def _admit(self, ticket: _Ticket) -> None:
+    def _let_callers_in(self, pace: _Pace) -> None:
+        """Under load, calls that have arrived wait for the GIL, and would miss this batch. So stand aside for them."""
+        counts = [-1, -1]
+        while len(counts) < _MOST_PAUSES and self._waiting_seconds < _BATCH_SECONDS / 2:
+            counts.append(self._small.n_waiting)
+            if not counts[-3] < counts[-1] < round(pace.calls) - 1:
+                return
+            time.sleep(_PAUSE_SECONDS)
+
+    def check_room(self, call: Call, cost: float = 0, n_rows: int = 1) -> None:
         """Refuse at once what would only wait and then miss its deadline."""
-        with self._lock:
+        if self._small.is_taken:
             now = time.monotonic()
-            wait = max(0.0, self._busy_until - now) + self._waiting_seconds + ticket.cost
-            is_late = now + _CAUTION * wait > ticket.call.deadline
-            if self._small.is_taken and (is_late or self._waiting_rows + ticket.n_rows > MAX_WAITING_ROWS):
+            joining_later = min(self._waiting_seconds, _BATCH_SECONDS / 2)
+            wait = max(0.0, self._busy_until - now) + self._waiting_seconds + cost + joining_later
+            if now + _CAUTION * wait > call.deadline or self._waiting_rows + n_rows > MAX_WAITING_ROWS:
                 raise ResourceError(f"the server is overloaded: a call would wait about {wait * 1000:,.0f} ms")
+
+    def _admit(self, ticket: _Ticket) -> None:
+        with self._lock:
+            self.check_room(ticket.call, ticket.cost, ticket.n_rows)
             self._waiting_rows += ticket.n_rows
             self._waiting_seconds += ticket.cost
 
@@ -132,6 +149,7 @@ class Batcher:
         self._busy_until = end = time.monotonic()
         if n_rows:
             pace.seconds, pace.rows = 0.75 * pace.seconds + end - start, 0.75 * pace.rows + n_rows
+            pace.calls = max(0.9 * pace.calls, len(tickets))
             self._metrics.batch_rows.observe(n_rows)
 
     @contextmanager

@@ -77,6 +77,7 @@ class Servicer:
         return self._answer_each(queries, call, with_predictions=False)
 
     def _answer_once(self, query: pb.Query, call: Call, with_predictions: bool) -> pb.Answer:
+        self._desk.batcher.check_room(call)  # Before the rows are read, so that a refusal costs little.
         snapshot = (model := self._registry.get(query.model)).snapshot
         question = reading.read_question(query, snapshot.definition.encoder.schema, with_predictions)
         answers = self._desk.whole(model, snapshot, question, call, MAX_UNARY_ANSWER_BYTES)
