@@ -3,12 +3,16 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-contract = Path(__file__).parent / "nearvote" / "v1"
 outputs = [f"--{plugin}_out={sys.argv[1]}" for plugin in ("python", "grpc_python", "mypy")]
-# Under their own path, the stubs would import the server's package.
-command = [sys.executable, "-m", "grpc_tools.protoc", f"-Inearvote_client/v1={contract}", *outputs]
-files = [f"nearvote_client/v1/{path.name}" for path in sorted(contract.glob("*.proto"))]
 plugins = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-subprocess.run([*command, *files], check=True, env=os.environ | {"PATH": plugins}, stdout=subprocess.DEVNULL)
+with tempfile.TemporaryDirectory() as folder:
+    files = []
+    for path in sorted(Path(__file__).parent.glob("nearvote/v1/*.proto")):
+        # Under their own path, the stubs would import the server's package.
+        Path(folder, path.name).write_text(path.read_text().replace('import "nearvote/', 'import "nearvote_client/'))
+        files.append(f"nearvote_client/v1/{path.name}")
+    command = [sys.executable, "-m", "grpc_tools.protoc", f"-Inearvote_client/v1={folder}", *outputs, *files]
+    subprocess.run(command, check=True, env=os.environ | {"PATH": plugins}, stdout=subprocess.DEVNULL)

@@ -113,3 +113,9 @@ def test_every_option_has_a_variable(run, client, monkeypatch):
     assert "seen" in run("models", "")
     monkeypatch.setenv("NEARVOTE_HOST", "0.0.0.0")
     assert "--insecure" in run("serve", "", exit_code=2)
+
+
+def test_health(run, client):
+    assert run("health") == "SERVING\n"
+    client.server._stop_being_ready()
+    assert run("health", exit_code=1) == "NOT_SERVING\n"

@@ -41,7 +41,7 @@ def test_named_columns_metadata_and_errors(client, remote):
         2.5,
         [b"", b"column 'age' is infinite"],
     )
-    with pytest.raises(InferenceServerException, match="INVALID_ARGUMENT.*row 1"):
+    with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*row 1"):
         infer(remote, queries)
     with pytest.raises(InferenceServerException, match="no column 'home'"):
         infer(remote, {"age": np.array([1.0])})

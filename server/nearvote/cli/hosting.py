@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -71,16 +71,25 @@ def _remote(text: str, *names: str, **more: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Host:
-    data_dir: DataDirOption = None
-    backend: BackendOption = "auto"
-    server: Annotated[str | None, _remote("Instead of the data directory.", metavar="HOST:PORT")] = None
+class Remote:
+    server: Annotated[str | None, _remote("A running server.", metavar="HOST:PORT")] = None
     api_key: Annotated[str | None, _remote("Prefer the variable: other users can see a command line.")] = None
     tls: Annotated[bool, _remote("Trust the usual public authorities.", "--tls")] = False
     ca: Annotated[Path | None, _remote("Use TLS, and trust this authority.")] = None
     client_cert: Annotated[Path | None, _remote("For mutual TLS.")] = None
     client_key: Annotated[Path | None, _remote("Its private key.")] = None
     insecure: Annotated[bool, _remote("Send the API key in clear text to another host.", "--insecure")] = False
+
+    def terms(self) -> dict[str, Any]:
+        """Those of a `Connection`."""
+        given = {field.name: getattr(self, field.name) for field in fields(Remote)}
+        return given | {"address": server} if (server := given.pop("server")) else given
+
+
+@dataclass(frozen=True)
+class Host(Remote):
+    data_dir: DataDirOption = None
+    backend: BackendOption = "auto"
 
     @contextmanager
     def client(self, wanted: Callable[[str], bool] = lambda _: False) -> Iterator["Client"]:
@@ -89,9 +98,8 @@ class Host:
 
         if self.server and self.data_dir:
             raise typer.BadParameter("give --server or --data-dir, not both; each may come from its variable")
-        options = {name: value for name, value in vars(self).items() if name not in ("data_dir", "backend", "server")}
         embedded = self.backend, self.data_dir or DEFAULT_DATA_DIR, wanted
-        with Client(self.server, **options) if self.server else private_client(*embedded) as client:
+        with Client(**self.terms()) if self.server else private_client(*embedded) as client:
             yield client
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""`nearvote serve`."""
+"""`nearvote serve` and `nearvote health`."""
 
 import logging
 import signal
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, start_server
+from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, Remote, start_server
 from .logs import start_logging
 
 _log = logging.getLogger("nearvote")
@@ -69,3 +69,16 @@ def serve(
         pass
     _log.info("draining")
     server.stop(drain_seconds)
+
+
+def health(*, remote: Remote) -> None:
+    """Ask a server whether it is serving. If not, the exit code is 1."""
+    from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    from nearvote_client.connection import Connection
+    from nearvote_client.errors import translated
+
+    with Connection(**remote.terms()).channel() as channel, translated():
+        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+    print(reply.ServingStatus.Name(reply.status))
+    raise typer.Exit(reply.status != reply.SERVING)

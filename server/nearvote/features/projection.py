@@ -27,7 +27,8 @@ class Projection:
     def learn(cls, values: Array, factors: Array, n_components: int) -> Self:
         """By subspace iteration on a sample of the rows."""
         n_rows, n_values = values.shape
-        if not 1 <= n_components <= (most := min(n_rows, n_values, MAX_LOADINGS // max(1, n_values))):
+        most = min(n_rows, n_values, MAX_LOADINGS // max(1, n_values))
+        if not 1 <= n_components <= most:
             raise InvalidInputError(f"pca must be from 1 to {most:,} for these rows, not {n_components}")
         sample = values[sample_rows(n_rows, max(2 * n_components, _SAMPLED_VALUES // n_values))].astype(np.float64)
         mean = sample.mean(axis=0)
