@@ -10,7 +10,7 @@ demo: .venv/.product
 	$(BIN)/nearvote demo
 
 test: .venv/.tools .venv-stubs/.ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -112,7 +112,8 @@ def main(minutes: float) -> None:
     fifths = np.median(np.reshape(held, (5, -1)), axis=1)
     done = ", ".join(f"{count:,} {name}s" for name, count in sorted(counts.items()))
     text = f"In {minutes:g} minutes: {done}, and no wrong answer.\nResident memory in each fifth of the run was"
-    text += f" {', '.join(f'{each:.0f}' for each in fifths)} MB. Flat after the first: {verdict(fifths[-1] < 1.1 * fifths[1])}."
+    text += f" {', '.join(f'{each:.0f}' for each in fifths)} MB."
+    text += f" The target, under 10% of growth after the first, is {verdict(fifths[-1] < 1.1 * fifths[1])}."
     publish("soak", text)
     print(text)
 

@@ -76,10 +76,11 @@ def any_client(backend):
 
 
 @contextlib.contextmanager
-def serving(backend="faiss", data_dir=None, memory_bytes=None, **options):
+def serving(backend="faiss", data_dir=None, memory_bytes=None, builder=None, **options):
     """A real server on loopback. The client's `server` is that server."""
     # Imported here, so that the kernels' tests run on a GPU machine that lacks the server's packages.
     from nearvote.model.registry import Registry
+    from nearvote.model.segment import Builder
     from nearvote.service.server import Server, ServerOptions
     from nearvote_client import Client
 
@@ -88,7 +89,8 @@ def serving(backend="faiss", data_dir=None, memory_bytes=None, **options):
         from nearvote.storage.store import Store
 
         store = Store(str(data_dir))
-    registry = Registry(backend_named(backend) if isinstance(backend, str) else backend, store, memory_bytes)
+    builder = builder or Builder(backend_named(backend) if isinstance(backend, str) else backend, memory_bytes)
+    registry = Registry(builder, store)
     with Server(registry, options=ServerOptions(**options)) as server, Client(server.address, timeout=300) as connected:
         connected.server = server
         yield connected

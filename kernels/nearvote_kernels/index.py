@@ -79,6 +79,9 @@ class Index(ABC):
         if queries.filter is not None and queries.filter.low.shape != (len(queries), self.rows.tags.shape[1]):
             raise ValueError("a filter needs one range for each query and tag")
 
+    def values_at(self, rows: Array) -> Array:
+        return self.rows.values.take(rows, axis=0)
+
     def points(self, rows: Array) -> Array:
         lengths = self.lengths[rows] if len(self.lengths) else None
         return self.space.points(self.rows.values[rows], lengths)

@@ -35,6 +35,9 @@ class Metric:
     skips_missing: bool = False
     """Whether the key is a mean over the columns that both rows have. `term` then turns NaN into 0."""
 
+    def __reduce__(self) -> tuple[Callable[[str, float], "Metric"], tuple[str, float]]:
+        return metric_named, (self.name, self.degree)
+
     @property
     def is_squared(self) -> bool:
         return self.degree == 2

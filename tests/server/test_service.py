@@ -16,6 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from nearvote.model.registry import Registry
+from nearvote.model.segment import Builder
 from nearvote.service.server import Server
 from nearvote_client import (
     AsyncClient,
@@ -229,7 +230,7 @@ def test_deadlines_and_dead_servers(client):
 
 def test_a_second_server_cannot_share_the_port(client):
     with pytest.raises(UnavailableError, match="cannot listen"):
-        Server(Registry(backend_named("faiss")), client.server.address)
+        Server(Registry(Builder(backend_named("faiss"))), client.server.address)
 
 
 def test_plain_json_rows(client, stub):

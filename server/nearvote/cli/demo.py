@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .hosting import BackendOption, private_client
+from .hosting import BackendOption, embedded_client
 
 if TYPE_CHECKING:
     from nearvote_client.wire import Array, Table
@@ -47,7 +47,7 @@ def demo(
     loans, outcomes = _loan_book(rows + n_new)
     past, new, truth = take_rows(loans, slice(rows)), take_rows(loans, slice(rows, None)), outcomes[rows:]
     print("Starting a server. The first start compiles its kernels.", flush=True)
-    with private_client(backend, None, lambda _: False) as client:
+    with embedded_client(backend, None, lambda _: False) as client:
         server = client.info()
         print(f"Backend: {server.backend} ({server.device})")
         start = time.perf_counter()

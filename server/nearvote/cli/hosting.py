@@ -1,8 +1,7 @@
 """Where a command's models live: on a server, or in this process."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,7 +11,8 @@ import typer
 if TYPE_CHECKING:
     from nearvote_client import Client, Model
 
-    from ..service.server import Server, ServerOptions
+    from ..model.registry import Registry
+    from ..model.segment import Builder
 
 DEFAULT_DATA_DIR = "nearvote-data"
 
@@ -25,45 +25,40 @@ DataDirOption = Annotated[
 ]
 
 
-def start_server(
-    address: str,
-    backend: str,
+def open_registry(
+    make_builder: Callable[[Path | None], "Builder"],
     data_dir: str | None,
-    memory_bytes: int | None = None,
     wanted: Callable[[str], bool] = lambda _: True,
-    options: "ServerOptions | None" = None,
-) -> "Server":
-    """With no `data_dir`, models live in memory."""
+) -> "Registry":
+    """With no `data_dir`, models live in memory. `make_builder` is given the data directory, if it is a local one."""
+    from ..model.registry import Registry
+
+    with ExitStack() as on_failure:
+        store = None
+        if data_dir is not None:
+            from ..storage.store import Store
+
+            store = on_failure.enter_context(closing(Store(data_dir)))
+        builder = on_failure.enter_context(closing(make_builder(store.folder if store else None)))
+        registry = Registry(builder, store, wanted)
+        on_failure.pop_all()
+    return registry
+
+
+def local_builder(backend: str, memory_bytes: int | None = None) -> "Builder":
     from nearvote_kernels import open_backend
 
-    from ..model.registry import Registry
-    from ..service.server import Server
+    from ..model.segment import Builder
 
-    store = None
-    if data_dir is not None:
-        from ..storage.store import Store
-
-        store = Store(data_dir)
-    try:
-        registry = Registry(open_backend(backend), store, memory_bytes, wanted)
-    except BaseException:
-        if store:
-            store.close()
-        raise
-    return Server(registry, address, options)
+    return Builder(open_backend(backend), memory_bytes)
 
 
-@contextmanager
-def private_client(backend: str, data_dir: str | None, wanted: Callable[[str], bool]) -> Iterator["Client"]:
-    """A server in this process, on a socket that other users cannot reach."""
-    from nearvote_client import Client
+def embedded_client(
+    backend: str, data_dir: str | None, wanted: Callable[[str], bool]
+) -> AbstractContextManager["Client"]:
+    from ..service.server import private_client
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        start_server(f"unix:{folder}/socket", backend, data_dir, wanted=wanted) as server,
-        Client(server.address) as client,
-    ):
-        yield client
+    return private_client(open_registry(lambda _: local_builder(backend), data_dir, wanted))
 
 
 def _remote(text: str, *names: str, **more: Any) -> Any:
@@ -99,7 +94,7 @@ class Host(Remote):
         if self.server and self.data_dir:
             raise typer.BadParameter("give --server or --data-dir, not both; each may come from its variable")
         embedded = self.backend, self.data_dir or DEFAULT_DATA_DIR, wanted
-        with Client(**self.terms()) if self.server else private_client(*embedded) as client:
+        with Client(**self.terms()) if self.server else embedded_client(*embedded) as client:
             yield client
 
     @contextmanager

@@ -1,20 +1,28 @@
 """`nearvote score`."""
 
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from . import options as shared
+from .clusters import Cluster
 from .console import progress_bar, say
-from .hosting import Host
+from .hosting import DEFAULT_DATA_DIR, Host
 from .options import Files, IdOption, KOption, Name, counted, names
+
+if TYPE_CHECKING:
+    from ..files.results import Wanted
+    from ..files.scoring import Outcome
+    from ..files.sources import Sources
 
 
 def score(
     name: Name,
     files: Files,
-    output: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file; text may end in .gz.")],
+    output: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file; on a cluster, a folder.")],
     k: KOption = None,
     id_column: IdOption = None,
     keep: Annotated[str | None, typer.Option(metavar="A,B", help="Input columns to copy to the output.")] = None,
@@ -30,6 +38,7 @@ def score(
     *,
     reading: shared.Reading,
     host: Host,
+    dask: Cluster,
 ) -> None:
     """Predict every row of files. If any row fails, the exit code is 3."""
     from ..files.results import Wanted
@@ -42,13 +51,13 @@ def score(
     options: dict[str, object] = {"k": k, "probabilities": probabilities, "neighbors": neighbors, "novelty": novelty}
     options |= {"coverage": coverage, "quantiles": levels, "abstain": abstain}
     wanted = Wanted(list(dict.fromkeys([*filter(None, [id_column]), *names(keep)])), keep_all, prefix, options)
-    with (
-        reading.sources(files) as sources,
-        host.model(name) as model,
-        progress_bar() as update,
-    ):
-        job = Job(model, sources, wanted, wait if host.server else 0)
-        outcome = job.run(output, lambda so_far: update(so_far.progress, counted(so_far.n_rows, "row")))
+    with reading.sources(files) as sources, progress_bar() as update:
+        if dask:
+            outcome = _on_a_cluster(name, sources, output, wanted, host, dask)
+        else:
+            with host.model(name) as model:
+                job = Job(model, sources, wanted, wait if host.server else 0)
+                outcome = job.run(output, lambda so_far: update(so_far.progress, counted(so_far.n_rows, "row")))
     notes = {
         f"{outcome.n_resumed:,} were scored before an interruption": outcome.n_resumed,
         f"{outcome.n_failed:,} failed, see its {prefix}error column": outcome.n_failed,
@@ -56,3 +65,23 @@ def score(
     }
     say("; ".join([f"{output}: {counted(outcome.n_rows, 'row')}", *(note for note, count in notes.items() if count)]))
     raise typer.Exit(3 if outcome.n_failed else 0)
+
+
+def _on_a_cluster(
+    name: str, sources: "Sources", output: Path, wanted: "Wanted", host: Host, dask: Cluster
+) -> "Outcome":
+    from nearvote_client import ModelNotFoundError
+
+    from ..files.scoring import Outcome
+    from ..storage.store import Store
+
+    if host.server:
+        raise typer.BadParameter("on a cluster the workers read the model from --data-dir, and use no --server")
+    with closing(Store(host.data_dir or DEFAULT_DATA_DIR)) as store, dask.started() as connect:
+        from ..cluster import scoring
+
+        if name not in store.models:
+            raise ModelNotFoundError(f"there is no model named {name!r}")
+        uri = store.uri_of(store.models[name])
+        job = partial(scoring.score_here, uri, host.backend, dask.worker_seconds, sources.options, wanted)
+        return sum(scoring.score_all(connect, job, scoring.plan(sources.names, output)), Outcome())

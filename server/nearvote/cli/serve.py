@@ -4,13 +4,19 @@ import logging
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, Remote, start_server
+from .clusters import Cluster
+from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, Remote, local_builder, open_registry
 from .logs import start_logging
+
+if TYPE_CHECKING:
+    from ..model.segment import Builder
+    from ..service.server import Server
 
 _log = logging.getLogger("nearvote")
 
@@ -39,15 +45,19 @@ def serve(
     tls_key: Annotated[Path | None, _security("Its private key.")] = None,
     client_ca: Annotated[Path | None, _security("Admit only clients with a certificate from this authority.")] = None,
     insecure: Annotated[bool, _security("Let anyone who reaches the host use it.", "--insecure")] = False,
+    *,
+    dask: Cluster,
 ) -> None:
     """Serve models over gRPC."""
     from nearvote_client.connection import is_loopback
 
     from ..service.access import Access
-    from ..service.server import ServerOptions
+    from ..service.server import Server, ServerOptions
 
     if in_memory and data_dir:
         raise typer.BadParameter("give --data-dir or --in-memory, not both")
+    if in_memory and dask:
+        raise typer.BadParameter("workers load their shards from --data-dir, so a cluster cannot be --in-memory")
     if not (is_loopback(host) or api_keys or client_ca or insecure):
         raise typer.BadParameter(
             f"anyone who reaches {host} could read or drop models: pass --api-keys, --client-ca or --insecure"
@@ -60,7 +70,20 @@ def serve(
     )
     address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
     location = None if in_memory else data_dir or DEFAULT_DATA_DIR
-    server = start_server(address, backend, location, memory_mb and memory_mb * 10**6, options=options)
+    memory_bytes = memory_mb and memory_mb * 10**6
+    with dask.started() if dask else nullcontext() as connect:
+
+        def make_builder(folder: Path | None) -> "Builder":
+            if connect is None:
+                return local_builder(backend, memory_bytes)
+            from ..cluster.builder import ClusterBuilder
+
+            return ClusterBuilder(connect, backend, memory_bytes, folder, dask.worker_seconds)
+
+        _serve_until_signalled(Server(open_registry(make_builder, location), address, options), drain_seconds)
+
+
+def _serve_until_signalled(server: "Server", drain_seconds: float) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nearvote_client.errors import InvalidInputError, RowError
 from nearvote_client.tables import match_names
-from nearvote_client.wire import Array, Table
+from nearvote_client.wire import Array, Table, count_rows, take_rows
 from nearvote_kernels import Metric, Space, metric_named
+from nearvote_kernels.parallel import blocks
 
+from .buffers import BLOCK_VALUES, Matrix
 from .categories import UNSEEN_CODE, Vocabulary, Words
 from .cells import Faults, as_times
 from .projection import Projection
@@ -74,16 +77,21 @@ class Encoder:
     vocabularies: tuple[Vocabulary, ...]
 
     @classmethod
-    def learn(cls, geometry: Geometry, table: Table) -> tuple[Self, Encoded]:
-        """Also the training rows, checked."""
+    def learn(cls, geometry: Geometry, table: Table, spool: Path | None) -> tuple[Self, Encoded]:
+        """Also the training rows, checked. With a `spool` folder, no matrix is made in memory."""
         columns = choose_roles(table, geometry.features, geometry.categories)
         schema = Schema(columns, imputes=not geometry.named_metric.skips_missing)
-        rows = _without_faults(schema.encode(by_position(table[""]) if "" in table and columns[0].name else table))
+        table = by_position(table[""]) if "" in table and columns[0].name else table
+        rows = _encode_in_blocks(schema, table, spool) if spool else _without_faults(schema.encode(table))
         if geometry.named_metric.unit_vectors and not schema.n_values:
             raise InvalidInputError("cosine needs a numeric feature")
         projection, space = _learn_space(geometry, schema, rows.values)
         encoder = cls(geometry, schema, projection, space, tuple(Vocabulary() for _ in schema.categories))
-        rows = rows._replace(values=projection.apply(rows.values)) if projection else rows
+        if projection:
+            components = Matrix(geometry.pca, spool)
+            for block in blocks(len(rows.values), BLOCK_VALUES // geometry.pca):
+                components.append(projection.apply(rows.values[block]))
+            rows = rows._replace(values=components.whole())
         encoder.require_sound(rows.values)
         return encoder, rows
 
@@ -182,6 +190,17 @@ def _without_faults(rows: Encoded) -> Encoded:
     if rows.faults:
         raise RowError(*min(rows.faults.items()))
     return rows
+
+
+def _encode_in_blocks(schema: Schema, table: Table, spool: Path) -> Encoded:
+    matrix, categories = Matrix(schema.n_values, spool), list[list[Words]]()
+    for block in blocks(count_rows(table.items()), max(256, BLOCK_VALUES // max(1, schema.n_values))):
+        rows = schema.encode(take_rows(table, block))
+        _without_faults(rows._replace(faults={block.start + row: reason for row, reason in rows.faults.items()}))
+        matrix.append(rows.values)
+        categories.append(rows.categories)
+    joined = [Words.of(np.concatenate([words.cells() for words in own])) for own in zip(*categories, strict=True)]
+    return Encoded(matrix.whole(), joined, {}, {})
 
 
 def _finite_space(schema: Schema) -> Space:

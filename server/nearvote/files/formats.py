@@ -67,7 +67,7 @@ def _json_column(cells: list[Any]) -> Any:
     return pc.utf8_trim_whitespace(pa.array([spell(cell) for cell in cells], pa.string()))
 
 
-def read_parquet(stream: IO[bytes]) -> Iterator[Block]:
+def read_parquet(stream: IO[bytes], constants: dict[str, str | None]) -> Iterator[Block]:
     file, n_read = pyarrow.parquet.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False), 0
     n_rows, groups = file.metadata.num_rows, range(file.num_row_groups)
     n_cells = sum(file.metadata.row_group(0).column(i).num_values for i in range(len(file.schema))) if n_rows else 0
@@ -75,6 +75,8 @@ def read_parquet(stream: IO[bytes]) -> Iterator[Block]:
     for group in groups:
         for batch in file.iter_batches(max(1, _BLOCK_CELLS // max(8, width)), [group], use_threads=False):
             columns = {name: _plain(batch[name]) for name in batch.schema.names if not name.startswith("__index_level")}
+            for name, value in constants.items():
+                columns.setdefault(name, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
             lines, n_read = np.arange(len(batch)) + n_read + 1, n_read + len(batch)
             yield Block(columns, lines, unit="row", progress=n_read / n_rows)
 

@@ -1,5 +1,6 @@
 """Streams files through a model: one row out for each row in. Reading, searching and writing overlap."""
 
+import operator
 import os
 import sys
 import threading
@@ -8,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -40,6 +41,9 @@ class Outcome:
     n_resumed: int = 0
     progress: float = 0.0
 
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(*map(operator.add, astuple(self), astuple(other)))
+
 
 class _Part(NamedTuple):
     queries: Parsed
@@ -52,7 +56,7 @@ class Job:
         self._model, self._sources, self._wanted, self._wait_seconds = model, sources, wanted, wait_seconds
         self._info, self._stopping, self._outcome = model.info(), threading.Event(), Outcome()
 
-    def run(self, output: Path, report: Callable[[Outcome], None]) -> Outcome:
+    def run(self, output: Path, report: Callable[[Outcome], object], may_be_empty: bool = False) -> Outcome:
         """The output appears only once it is whole. If the job is interrupted, the same command carries on."""
         extension, can_resume = output_format(output), True
         self._refuse_to_overwrite(output)
@@ -62,6 +66,9 @@ class Job:
                 with closing(self._tables(journal, report)) as tables:
                     write_tables(tables, extension, journal.draft)
                 if not self._outcome.n_rows:
+                    if may_be_empty:
+                        output.unlink(missing_ok=True)
+                        return self._outcome
                     raise InvalidInputError(f"there are no rows in {', '.join(self._sources.names)}")
                 if self._patiently(self._model.info).fit_id != self._info.fit_id:
                     raise InvalidInputError("the model was replaced during the job; run it again")
@@ -93,7 +100,7 @@ class Job:
         model = self._info.fit_id, self._info.version
         return __version__, model, files, asdict(self._sources.options), asdict(self._wanted)
 
-    def _tables(self, journal: Journal, report: Callable[[Outcome], None]) -> Any:
+    def _tables(self, journal: Journal, report: Callable[[Outcome], object]) -> Any:
         outcome, n_earlier, schema = self._outcome, journal.n_parts, None
         fresh = self._score_all(islice(self._parts(self._info), n_earlier, None))
         with closing(fresh):

@@ -12,8 +12,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import unquote
 
 from nearvote_client.errors import InvalidInputError
 
@@ -85,10 +87,10 @@ class Sources:
             stream: Any = gzip.GzipFile(fileobj=file) if is_gzipped else file
             if kind == "npy" and path:
                 yield from read_matrix(path)
-            elif kind not in _TEXT_FORMATS:
-                yield from (
-                    read_parquet(stream) if kind == "parquet" else read_workbook(stream, expected, self.options.sheet)
-                )
+            elif kind == "parquet":
+                yield from read_parquet(stream, _partition_of(name))
+            elif kind == "xlsx":
+                yield from read_workbook(stream, expected, self.options.sheet)
             else:
                 for block in read_delimited(stream, expected) if kind == "csv" else read_json_lines(stream):
                     block.progress = file.tell() / size if size else 0.0
@@ -96,11 +98,23 @@ class Sources:
 
 
 def _expand(pattern: str) -> list[str]:
-    if pattern == STANDARD_INPUT or Path(pattern).exists():
-        return [pattern]
-    if not (names := glob.glob(pattern, recursive=True)):
+    """A folder is a Parquet data set, in which Spark and Arrow ignore what starts with "_" or "."."""
+    if Path(pattern).is_dir():
+        found = glob.glob("**/*.parquet", root_dir=pattern, recursive=True)
+        names = [str(Path(pattern, name)) for name in found if not any(p[0] == "_" for p in Path(name).parts)]
+        pattern = str(Path(pattern, "*.parquet"))
+    else:
+        names = [pattern] if pattern == STANDARD_INPUT or Path(pattern).exists() else glob.glob(pattern, recursive=True)
+    if not names:
         raise InvalidInputError(f"there is no file {pattern}")
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def _partition_of(name: str) -> dict[str, str | None]:
+    """The columns that Hive's layout keeps in the folders' names, such as year=2024."""
+    folders = takewhile(lambda folder: "=" in folder[1:], reversed(Path(name).absolute().parent.parts))
+    pairs = (map(unquote, folder.split("=", 1)) for folder in reversed(list(folders)))
+    return {column: None if value == "__HIVE_DEFAULT_PARTITION__" else value for column, value in pairs}
 
 
 def _format_of(name: str, given: str | None) -> tuple[str, bool]:

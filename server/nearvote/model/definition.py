@@ -64,7 +64,7 @@ class Definition:
             fields.append(Field(name, "numbers" if task == "regress" else kind_of(column), task))
         fields += [Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c)) for name, c in attributes.items()]
         id_kind = "text" if ids is not None and kind_of(ids) == "text" else "integers"
-        encoder, rows = Encoder.learn(recipe.geometry, upload.table("features"))
+        encoder, rows = Encoder.learn(recipe.geometry, upload.table("features"), upload.spool)
         settings = replace(recipe.settings, k=round(upload.n_rows**0.5)) if recipe.k_rule == "sqrt" else recipe.settings
         return cls(settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)), rows
 

@@ -11,7 +11,7 @@ from nearvote_kernels import NO_ROW, Rows
 
 from ..features.categories import Words
 from ..prediction.classes import Classes
-from ..storage.records import Records, join
+from ..storage.records import LogPoint, Records, join
 from .definition import Definition
 from .segment import Builder, Part, Segment
 from .snapshot import Places, Snapshot
@@ -56,7 +56,8 @@ Change = Upsert | Delete | Configure
 
 
 class Draft:
-    def __init__(self, base: Snapshot) -> None:
+    def __init__(self, base: Snapshot, builder: Builder) -> None:
+        self._builder = builder
         self.base, self.definition, self.version = base, base.definition, base.version + 1
         self.n_rows, self.next_sequence, self.next_id = base.n_rows, base.next_sequence, base.next_id
         self._written: list[Records] = []
@@ -128,9 +129,8 @@ class Draft:
         if change.geometry:
             if not self.base.segments:
                 raise EmptyModelError("the model has no rows to learn a scaling from")
-            definition = replace(
-                definition, encoder=definition.encoder.changed(self.base.live_values(), **change.geometry)
-            )
+            values = self.base.live_values(self._builder.spool)
+            definition = replace(definition, encoder=definition.encoder.changed(values, **change.geometry))
         self.definition = definition
         return Receipt(self.version)
 
@@ -142,22 +142,21 @@ class Draft:
         widths = sorted({records.values.itemsize for records in self._written})
         return [join([r for r in self._written if r.values.itemsize == width]) for width in widths]
 
-    def finish(self, written: list[Records], builder: Builder) -> Snapshot:
-        """Index the new rows. Until the snapshot is published, nobody sees any of this."""
-        base, space = self.base, self.definition.space
+    def finish(self, written: list[Records], point: LogPoint | None = None) -> Snapshot:
+        """Index the new rows, which the log has if there is a `point`. Nobody sees this until it is published."""
+        base, space, builder = self.base, self.definition.space, self._builder
         removed = Places(*map(np.concatenate, zip(*self._removed, strict=True)))
         gone = [removed.rows[removed.segments == number] for number in range(len(base.segments))]
         segments = [s for s in map(Segment.without, base.segments, gone) if s.n_live]
         if space is not base.definition.space:
-            segments = [builder.build([segment.part()], space) for segment in segments]
+            segments = [builder.build([segment.part()], space, base.point) for segment in segments]
         new = [as_part(records, self.definition) for records in written]
         for part in new:
-            tails = [
-                s for s in segments if len(s.rows) <= SMALL_SEGMENT and s.rows.values.dtype == part.rows.values.dtype
-            ]
+            small = (s for s in segments if len(s.rows) <= SMALL_SEGMENT and s.has_values)
+            tails = [s for s in small if s.rows.values.dtype == part.rows.values.dtype]
             absorbed = tails[-1:] if len(part.rows) <= _SHARED_WRITE_ROWS else []
             segments = [s for s in segments if s not in absorbed]
-            segments.append(builder.build([*(s.part() for s in absorbed), part], space))
+            segments.append(builder.build([*(s.part() for s in absorbed), part], space, point))
         old_tags = [segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)]
         classes = count_classes(self.definition, base.classes, [part.rows.tags for part in new], old_tags)
         counters = self.next_sequence, self.next_id, base.n_changed + sum(map(len, written)) + len(self.deleted())

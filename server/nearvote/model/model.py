@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nearvote_kernels import OutOfMemoryError
 
 from ..features.fields import conform
 from ..features.schema import Encoded
-from ..storage.records import Commit, Stored
+from ..storage.records import Commit, LogPoint
 from .calibration import Calibrations
 from .definition import Definition, Recipe
 from .draft import SMALL_SEGMENT, Change, Configure, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
@@ -26,6 +26,11 @@ from .segment import Builder, Segment
 from .snapshot import Search, Snapshot
 from .tuning import choose_k
 from .upload import Upload, checked_ids
+
+if TYPE_CHECKING:
+    from ..storage.log import ModelLog
+
+Save = Callable[[Commit], LogPoint | None]
 
 _MERGE_RATIO = 4
 """A segment is merged with the smaller ones once they, or its own deleted rows, are a quarter of its size."""
@@ -41,7 +46,7 @@ class _Write:
 class Model:
     def __init__(self, snapshot: Snapshot, builder: Builder) -> None:
         self.snapshot, self._builder = snapshot, builder
-        self.save: Callable[[Commit], None] = lambda _: None
+        self.save: Save = lambda _: None
         """Makes a commit durable, or raises."""
         self.receipts, self.calibrations = Receipts(), Calibrations()
         self._waiting: deque[_Write] = deque()
@@ -50,9 +55,7 @@ class Model:
         self._is_retired = False
 
     @classmethod
-    def fit(
-        cls, upload: Upload, recipe: Recipe, builder: Builder, save: Callable[[Commit], None], search: Search
-    ) -> Self:
+    def fit(cls, upload: Upload, recipe: Recipe, builder: Builder, save: Save, search: Search) -> Self:
         if not upload.n_rows:
             raise InvalidInputError("there are no rows to fit" + ": none has a target" * bool(upload.left_out))
         with upload.naming_rows_as_sent():
@@ -66,17 +69,19 @@ class Model:
         return model
 
     @classmethod
-    def restore(cls, stored: Stored, builder: Builder) -> Self:
+    def restore(cls, log: "ModelLog", builder: Builder) -> Self:
+        stored, point = log.read(with_values=not builder.spool), log.point()
         definition, version = Definition.from_json(stored.definition), max(stored.notes)
         note = stored.notes[version]
         if (n_rows := sum(map(len, stored.rows))) != note["rows"]:
             raise ValueError(f"it should have {note['rows']:,} rows, and has {n_rows:,}")
-        for records in stored.rows:
+        for records in () if builder.spool else stored.rows:
             definition.encoder.require_sound(records.values)
         parts = [as_part(records, definition) for records in stored.rows]
-        segments = by_size([builder.build([part], definition.space) for part in parts])
+        segments = by_size([builder.build([part], definition.space, point) for part in parts])
         classes = count_classes(definition, {}, [part.rows.tags for part in parts], [])
-        model = cls(Snapshot(definition, version, segments, classes, note["next_sequence"], note["next_id"]), builder)
+        counters = note["next_sequence"], note["next_id"]
+        model = cls(Snapshot(definition, version, segments, classes, *counters, point=point), builder)
         for version, note in stored.notes.items():
             receipts = {request_id: Receipt(*receipt) for request_id, receipt in note["receipts"].items()}
             model.receipts.remember(receipts, note["time"], version)
@@ -152,7 +157,11 @@ class Model:
         """Commit the longest run of these that can share one version."""
         if self._is_retired:
             raise ModelNotFoundError("the model was dropped or replaced during the write")
-        draft, receipts, taken = Draft(self.snapshot), dict[str, Receipt](), list[tuple[_Write, Receipt]]()
+        draft, receipts, taken = (
+            Draft(self.snapshot, self._builder),
+            dict[str, Receipt](),
+            list[tuple[_Write, Receipt]](),
+        )
         for write in writes:
             if (earlier := self.receipts.get(write.request_id)) is not None:
                 write.outcome = earlier
@@ -171,22 +180,25 @@ class Model:
             return
         written, now = draft.written(), time.time()
         counters = {"rows": draft.n_rows, "next_sequence": draft.next_sequence, "next_id": draft.next_id}
-        is_fit = draft.version == 1
-        definition = draft.definition.to_json() if is_fit or draft.definition is not draft.base.definition else None
+        is_new = draft.version == 1 or draft.definition is not draft.base.definition
+        definition = draft.definition.to_json() if is_new else None
         note = counters | {"time": now, "receipts": receipts}
-        commit = Commit(draft.version, note, definition, written, draft.deleted())
-        if is_fit:  # Its log counts only once the catalogue names it, so that need not wait for the index.
-            with ThreadPoolExecutor(1, "nearvote-save") as saver:
-                saved = saver.submit(self.save, commit)
-                snapshot = draft.finish(written, self._builder)
-            saved.result()
-        else:
-            snapshot = draft.finish(written, self._builder)
-            self.save(commit)
-        self.snapshot = snapshot
+        self.snapshot = self._save_and_index(draft, Commit(draft.version, note, definition, written, draft.deleted()))
         self.receipts.remember(receipts, now, draft.version)
         for write, receipt in taken:
             write.outcome = receipt
+
+    def _save_and_index(self, draft: Draft, commit: Commit) -> Snapshot:
+        if draft.version > 1:  # What cannot be indexed must not be saved.
+            snapshot = draft.finish(commit.written)
+            return replace(snapshot, point=self.save(commit))
+        # A fit's log counts only once the catalogue names it, so it need not wait for the index.
+        if self._builder.spool:
+            point, bare = self.save(commit), [replace(r, values=r.values[:, :0].copy()) for r in commit.written]
+            return replace(draft.finish(bare, point), point=point)
+        with ThreadPoolExecutor(1, "nearvote-save") as saver:
+            saved = saver.submit(self.save, commit)
+            return replace(draft.finish(commit.written), point=saved.result())
 
     def retire(self) -> None:
         """Refuse further writes. Searches that are under way finish."""
@@ -200,9 +212,9 @@ class Model:
 
     def _merge(self) -> None:
         before = self.snapshot
-        if not (chosen := _due_for_merging(before.segments)):
+        if not (chosen := _due_for_merging(before.segments, self._builder)):
             return
-        merged = self._builder.build([segment.part() for segment in chosen], before.definition.space)
+        merged = self._builder.build([segment.part() for segment in chosen], before.definition.space, before.point)
         with self._commit_lock:
             now = self.snapshot
             if now.definition.space is not before.definition.space:
@@ -216,12 +228,12 @@ class Model:
             self.snapshot = replace(now, segments=by_size([s for s in (*current.values(), merged) if s.n_live]))
 
 
-def _due_for_merging(segments: tuple[Segment, ...]) -> list[Segment]:
+def _due_for_merging(segments: tuple[Segment, ...], builder: Builder) -> list[Segment]:
     for dtype in (np.float32, np.float64):
         # Writers rebuild the small ones.
         alike = [s for s in segments if s.rows.values.dtype == dtype and len(s.rows) > SMALL_SEGMENT]
         for i, segment in enumerate(alike):
             stale = len(segment.rows) - segment.n_live + sum(smaller.n_live for smaller in alike[i + 1 :])
-            if stale * _MERGE_RATIO >= len(segment.rows):
+            if stale * _MERGE_RATIO >= len(segment.rows) or builder.is_misplaced(segment):
                 return alike[i:]
     return []

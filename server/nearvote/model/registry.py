@@ -15,10 +15,9 @@ from nearvote_client.errors import (
     ModelNotFoundError,
     NearvoteError,
     ResourceError,
+    UnavailableError,
 )
-from nearvote_kernels import Backend
 
-from .budget import Budget, default_budget
 from .definition import Recipe
 from .model import Model
 from .receipts import REMEMBERED_SECONDS, check_request_id
@@ -46,16 +45,11 @@ class _Entry:
 
 class Registry:
     def __init__(
-        self,
-        backend: Backend,
-        store: "Store | None" = None,
-        memory_bytes: int | None = None,
-        wanted: Callable[[str], bool] = lambda _: True,
+        self, builder: Builder, store: "Store | None" = None, wanted: Callable[[str], bool] = lambda _: True
     ) -> None:
         """Loads the stored models. One that is not `wanted` stays on disk, and can only be dropped or replaced."""
-        self.backend, self.budget = backend, Budget(memory_bytes or default_budget())
+        self.builder, self.budget, self.backend = builder, builder.budget, builder.backend
         self.is_durable, self._store = store is not None, store
-        self.builder = Builder(backend, self.budget)
         self._lock = threading.Lock()
         self._requests = dict(store.requests) if store else {}
         self._entries = (
@@ -75,13 +69,15 @@ class Registry:
         try:
             if is_wanted:
                 log = self._store.open_log(key)
-                model, kept = Model.restore(log.read(), self.builder), KeptLog(self._store, key, log)
+                model, kept = Model.restore(log, self.builder), KeptLog(self._store, key, log)
                 model.save = kept.save
                 _log.info("loaded %s: %d rows", name, model.snapshot.n_rows)
                 return _Entry(model, kept)
         except (ResourceError, MemoryError) as cause:
             error = ResourceError(f"the model {name!r} does not fit in memory: {cause}")
             _log.error("%s", error)
+        except UnavailableError:
+            raise  # The cluster is at fault, not the model.
         except Exception as cause:
             error = DamagedModelError(f"the model {name!r} is damaged (models/{key}.lance): {cause}")
             _log.error("%s", error)
@@ -132,6 +128,10 @@ class Registry:
         _log.info("fitted %s: %d rows", name, model.snapshot.n_rows)
         return model
 
+    def adopt(self, name: str, model: Model) -> None:
+        """Serve a model that is kept elsewhere."""
+        self._entries = self._entries | {name: _Entry(model, None)}
+
     def drop(self, name: str, request_id: str = "") -> None:
         check_request_id(request_id)
         with self._lock:
@@ -174,6 +174,7 @@ class Registry:
                     pass
             except NearvoteError as error:
                 _log.warning("%s was not compacted: %s", name, error)
+        self.builder.close()
         if self._store:
             self._store.close()
 

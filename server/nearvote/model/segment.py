@@ -1,15 +1,18 @@
 """A segment: rows that were indexed together, with their ids and a mask of those still live."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from nearvote_client.wire import TEXT, Array
 from nearvote_kernels import NO_ROW, Backend, Index, Live, Rows, Space
 
-from .budget import Budget, Charge
-from .upload import held_bytes
+from ..storage.records import LogPoint
+from .budget import Budget, Charge, default_budget
+from .upload import Upload, held_bytes
 
 
 class Ids:
@@ -47,6 +50,11 @@ class Segment:
     def rows(self) -> Rows:
         return self.index.rows
 
+    @property
+    def has_values(self) -> bool:
+        """Otherwise `rows.values` has no columns, and only the index can fetch them."""
+        return bool(self.rows.values.shape[1] == self.index.space.n_values)
+
     @cached_property
     def n_live(self) -> int:
         return len(self.rows) - (self.live.n_deleted if self.live else 0)
@@ -75,25 +83,51 @@ class Part:
     taken: Array | None = None
     """All of them, if None."""
 
+    def __len__(self) -> int:
+        return len(self.rows if self.taken is None else self.taken)
+
     def take(self, array: Array) -> Array:
         return array if self.taken is None else array[self.taken]
 
 
-@dataclass(frozen=True)
 class Builder:
-    backend: Backend
-    budget: Budget
+    """Makes segments on this host. The cluster's subclass makes the large ones elsewhere."""
 
-    def build(self, parts: list[Part], space: Space) -> Segment:
-        """One segment from parts with one type of value. A part that is used whole and alone is not copied."""
+    spool: Path | None = None
+    """If set, this host must hold no whole matrix: one that passes through waits in this folder."""
+
+    def __init__(self, backend: Backend, memory_bytes: int | None = None) -> None:
+        self.backend, self.budget = backend, Budget(memory_bytes or default_budget())
+
+    @property
+    def description(self) -> str:
+        return self.backend.description
+
+    def upload(self) -> Upload:
+        """For a fit."""
+        return Upload(self.budget, self.spool)
+
+    def build(self, parts: list[Part], space: Space, point: LogPoint | None = None) -> Segment:
+        """One segment from parts with one type of value. `point` is where a log has these rows, if one does."""
+        index_bytes = self.backend.host_bytes(sum(map(len, parts)), space, parts[0].rows)
+        return self._assemble(parts, lambda rows: self.backend.build(rows, space), index_bytes)
+
+    def _assemble(self, parts: list[Part], make_index: Callable[[Rows], Index], index_bytes: int) -> Segment:
+        """A part that is used whole and alone is not copied."""
         ids = np.concatenate([part.take(part.ids) for part in parts])
         first = parts[0].rows
         lookup_bytes = len(ids) * (72 if ids.dtype == TEXT else 8)
         row_bytes = first.values[0].nbytes + first.codes[0].nbytes + first.tags[0].nbytes + 8
-        index_bytes = self.backend.host_bytes(len(ids), space, first)
         charge = Charge(self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes)
         rows, order = (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
-        return Segment(self.backend.build(rows, space), Ids(ids if order is None else ids[order]), charge)
+        return Segment(make_index(rows), Ids(ids if order is None else ids[order]), charge)
+
+    def is_misplaced(self, segment: Segment) -> bool:
+        """Whether it should be built again, now that the log has its rows."""
+        return False
+
+    def close(self) -> None:
+        """There is nothing to close on one host."""
 
 
 def _combine(parts: list[Part]) -> tuple[Rows, Array]:

@@ -1,8 +1,9 @@
 """One version of a model. It never changes, so a search needs no lock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy as np
 from nearvote_client.errors import EmptyModelError, InvalidInputError
 from nearvote_client.wire import Array
 from nearvote_kernels import NO_ROW, Queries, best_columns
+from nearvote_kernels.parallel import blocks
 
+from ..features.buffers import BLOCK_VALUES, Matrix
 from ..features.fields import KINDS
 from ..prediction.classes import Classes
 from ..prediction.settings import Settings
+from ..storage.records import LogPoint
 from .definition import Definition
 from .segment import Segment
 
@@ -69,6 +73,7 @@ class Snapshot:
     next_id: int
     n_changed: int = 0
     """Rows written or deleted since the model was loaded."""
+    point: LogPoint | None = None
 
     @cached_property
     def n_rows(self) -> int:
@@ -129,10 +134,16 @@ class Snapshot:
 
     def at(self, places: Places, part: str) -> Array:
         """The rows' "values", "codes" or "tags". Zeros where a row was not found."""
-        arrays = [getattr(segment.rows, part) for segment in self.segments]
-        if len(arrays) == 1 and (places.rows != NO_ROW).all():
-            return np.asarray(arrays[0].take(places.rows, axis=0))
-        return self._gather(places, arrays, np.zeros((len(places.rows), arrays[0].shape[1]), np.result_type(*arrays)))
+        readers = [
+            s.index.values_at if part == "values" else partial(getattr(s.rows, part).take, axis=0)
+            for s in self.segments
+        ]
+        if len(readers) == 1 and (places.rows != NO_ROW).all():
+            return np.asarray(readers[0](places.rows))
+        samples = [read(places.rows[:0]) for read in readers]
+        return self._gather(
+            places, readers, np.zeros((len(places.rows), samples[0].shape[1]), np.result_type(*samples))
+        )
 
     def live_targets(self, column: int) -> Array:
         tags = [segment.rows.tags[segment.live.mask if segment.live else ..., column] for segment in self.segments]
@@ -144,26 +155,27 @@ class Snapshot:
         targets = enumerate(self.definition.targets)
         return {t.name: float(np.median(self.live_targets(c))) for c, t in targets if t.task == "regress"}
 
-    def live_values(self) -> Array:
+    def live_values(self, spool: Path | None) -> Array:
         """Oldest first, so that what is learned from them does not depend on the segments."""
-        arrays = [segment.rows.values for segment in self.segments]
-        if len(arrays) == 1 and self.segments[0].live is None:
-            return arrays[0]
-        values = np.empty((self.n_rows, arrays[0].shape[1]), np.result_type(*arrays))
-        return self._gather(self.all_places(), arrays, values)
+        if len(self.segments) == 1 and (only := self.segments[0]).live is None and only.has_values:
+            return only.rows.values
+        places, matrix = self.all_places(), Matrix(self.definition.space.n_values, spool)
+        for block in blocks(self.n_rows, BLOCK_VALUES // max(1, matrix.width)):
+            matrix.append(self.at(places.take(block), "values"))
+        return matrix.whole()
 
     def sequence_at(self, places: Places) -> Array:
-        return self._gather(places, [s.rows.sequence for s in self.segments], np.full(len(places.rows), -1))
+        return self._gather(places, [s.rows.sequence.take for s in self.segments], np.full(len(places.rows), -1))
 
     def ids_at(self, places: Places) -> Array:
         ids = np.empty(len(places.rows), KINDS[self.definition.id_kind])
-        return self._gather(places, [segment.ids.values for segment in self.segments], ids)
+        return self._gather(places, [segment.ids.values.take for segment in self.segments], ids)
 
     @staticmethod
-    def _gather(places: Places, arrays: list[Array], gathered: Array) -> Array:
-        for number, array in enumerate(arrays):
+    def _gather(places: Places, readers: Sequence[Callable[[Array], Array]], gathered: Array) -> Array:
+        for number, read in enumerate(readers):
             own = places.segments == number
-            gathered[own] = array[places.rows[own]]
+            gathered[own] = read(places.rows[own])
         return gathered
 
     def key_matrix(self, queries: Queries, places: Places) -> Array:

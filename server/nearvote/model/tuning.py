@@ -87,8 +87,8 @@ def tune(
 
 
 def _rebuilt(snapshot: Snapshot, metric: str, scale: str, builder: Builder) -> Snapshot:
-    encoder = snapshot.definition.encoder.changed(snapshot.live_values(), metric=metric, scale=scale)
-    segments = tuple(builder.build([segment.part()], encoder.space) for segment in snapshot.segments)
+    encoder = snapshot.definition.encoder.changed(snapshot.live_values(builder.spool), metric=metric, scale=scale)
+    segments = tuple(builder.build([segment.part()], encoder.space, snapshot.point) for segment in snapshot.segments)
     return replace(snapshot, definition=replace(snapshot.definition, encoder=encoder), segments=segments)
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from ..storage.records import Commit
+from ..storage.records import Commit, LogPoint
 
 if TYPE_CHECKING:
     from ..storage.log import ModelLog
@@ -27,14 +27,15 @@ class KeptLog:
         self._version, self._marked_version = 0, -1 if log else 0
         self._has_holes = False
 
-    def save(self, commit: Commit) -> None:
+    def save(self, commit: Commit) -> LogPoint:
         self._store.owner.check()
         if self._log is None:
             self.key, self._log = self._store.create_log(commit)
-            return
-        self._log.append(commit)
-        self._commits += 1
-        self._version = commit.version
+        else:
+            self._log.append(commit)
+            self._commits += 1
+            self._version = commit.version
+        return self._log.point()
 
     def step(self, oldest_note: int, hurry: bool = False) -> bool:
         """Do one bounded piece of whatever is due. Returns whether there was any."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import length_hint
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nearvote_client.arrays import find_missing
 from nearvote_client.errors import InvalidInputError, RowError
 from nearvote_client.wire import TEXT, Array, Table, count_rows, take_rows
 
+from ..features.buffers import Buffer, Matrix, Slot
 from ..features.fields import conform, kind_of
 from .budget import Budget, Charge
 
@@ -26,33 +28,15 @@ def held_bytes(array: Array) -> int:
     return array.nbytes + len(words) * TEXT_BYTES + sum(map(length_hint, words))
 
 
-class _Matrix:
-    """Numbers in a bytearray. It grows by realloc, which moves a large block without copying it."""
-
-    def __init__(self, width: int) -> None:
-        self.width, self._n_rows, self._bytes, self._dtype = width, 0, bytearray(), np.dtype(np.float32)
-
-    def growth(self, chunk: Array) -> int:
-        dtype = np.result_type(self._dtype, chunk.dtype)
-        return chunk.size * dtype.itemsize + len(self._bytes) * (dtype != self._dtype)
-
-    def append(self, chunk: Array) -> None:
-        if (dtype := np.result_type(self._dtype, chunk.dtype)) != self._dtype:
-            self._bytes, self._dtype = bytearray(np.frombuffer(self._bytes, self._dtype).astype(dtype).data), dtype
-        self._bytes += np.ascontiguousarray(chunk, dtype).reshape(-1).data
-        self._n_rows += len(chunk)
-
-    def whole(self) -> Array:
-        return np.frombuffer(self._bytes, self._dtype).reshape(self._n_rows, self.width)
-
-
 class Upload:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, spool: Path | None = None) -> None:
+        """With a `spool` folder, numeric features wait there and not in memory."""
         self.n_rows = 0
         self.left_out: list[int] = []
         """The rows that had no target, numbered as they were sent."""
         self._budget, self.charge = budget, Charge(budget)
-        self._parts: dict[str, dict[str, list[Array] | _Matrix]] = {}
+        self.spool, self._spooled = spool, Buffer(spool)
+        self._parts: dict[str, dict[str, list[Array | Slot] | Matrix]] = {}
 
     def add(
         self, features: Table, targets: Table, attributes: Table, ids: Array | None, unlabelled: Array | None = None
@@ -71,33 +55,41 @@ class Upload:
             n_rows -= int(is_left_out.sum())
         for part, table in tables.items() if n_rows else ():
             if part not in self._parts:
-                self._parts[part] = {name: _store_for(column, part) for name, column in table.items()}
+                self._parts[part] = {name: self._store_for(column, part) for name, column in table.items()}
             if self._parts[part].keys() != table.keys():
                 raise InvalidInputError(f"every batch must have the same {part}")
             for name, column in table.items():
-                self._append(self._parts[part][name], name, column)
+                self._append(part, name, column)
         self.n_rows += n_rows
 
-    def _append(self, store: list[Array] | _Matrix, name: str, column: Array) -> None:
-        if isinstance(store, list):
-            self._hold(held_bytes(column))
+    def _store_for(self, column: Array, part: str) -> list[Array | Slot] | Matrix:
+        is_matrix = part == "features" and column.ndim == 2 and column.dtype.kind in "fib"
+        return Matrix(column.shape[1], self.spool) if is_matrix else []
+
+    def _append(self, part: str, name: str, column: Array) -> None:
+        if isinstance(store := self._parts[part][name], list):
+            store.append(kept := self._put_away(part, column))
+            self._hold(held_bytes(column) if kept is column else 0)
         elif column.shape[1:] == (store.width,) and column.dtype.kind in "fib":
             self._hold(store.growth(column))
+            store.append(column)
         else:
             raise InvalidInputError(f"{name or 'the matrix'} must have {store.width} numbers a row in every batch")
-        store.append(column)
+
+    def _put_away(self, part: str, column: Array) -> Array | Slot:
+        return self._spooled.put(column) if self.spool and part == "features" and column.dtype != TEXT else column
 
     def _hold(self, n_bytes: int) -> None:
         self._budget.patiently(lambda: self.charge.add(n_bytes))
 
     def table(self, part: str) -> Table:
         """The "features", "targets" or "attributes" of all the chunks."""
-        table = {}
-        for name, store in self._parts[part].items():
-            if isinstance(store, list):
-                store[:] = [join_chunks(store, repr(name))]
-            table[name] = store[0] if isinstance(store, list) else store.whole()
-        return table
+        stores = self._parts[part]
+        for name, store in stores.items():
+            if isinstance(store, list) and len(store) > 1:
+                store[:] = [self._put_away(part, join_chunks(self._spooled.views(store), repr(name)))]
+        wholes = (store[0] if isinstance(store, list) else store.whole() for store in stores.values())
+        return dict(zip(stores, self._spooled.views(wholes), strict=True))
 
     def ids(self) -> Array | None:
         return self.table("ids").get("ids")
@@ -111,10 +103,6 @@ class Upload:
             yield
         except RowError as error:
             raise RowError(int(self.numbers_as_sent()[error.row]), error.reason) from None
-
-
-def _store_for(column: Array, part: str) -> list[Array] | _Matrix:
-    return _Matrix(column.shape[1]) if part == "features" and column.ndim == 2 and column.dtype.kind in "fib" else []
 
 
 def join_chunks(chunks: list[Array], what: str) -> Array:

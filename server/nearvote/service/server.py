@@ -1,8 +1,10 @@
 """The gRPC server around the servicers: its addresses, health, reflection and metrics."""
 
+import tempfile
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,6 +14,7 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from nearvote_client import Client
 from nearvote_client.errors import UnavailableError
 from nearvote_client.v1 import inference_pb2, service_pb2
 from nearvote_client.wire import KEEPALIVE_MS
@@ -128,3 +131,14 @@ class Server:
         self._stopping.set()
         self._server.stop(grace_seconds).wait()
         self._cleanup.close()
+
+
+@contextmanager
+def private_client(registry: Registry) -> Iterator[Client]:
+    """A client of a server in this process, on a socket that other users cannot reach."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(registry, f"unix:{folder}/socket") as server,
+        Client(server.address) as client,
+    ):
+        yield client

@@ -31,7 +31,7 @@ class Servicer:
     def Fit(self, requests: Iterator[pb.FitRequest], call: Call) -> pb.ModelInfo:
         call.require(WRITE)
         registry, first = self._registry, next(messages := whole_upload(requests))
-        header, recipe, upload = first.header, reading.read_recipe(first.header), Upload(registry.budget)
+        header, recipe, upload = first.header, reading.read_recipe(first.header), registry.builder.upload()
         if registry.admit_fit(header.model, header.request_id, header.replace):
             for message in chain([first], messages):
                 add_rows(upload, message.rows)
@@ -174,7 +174,7 @@ class Servicer:
         return pb.ServerInfo(
             version=__version__,
             backend=registry.backend.name,
-            device=registry.backend.description,
+            device=registry.builder.description,
             durable=registry.is_durable,
             limits=PUBLISHED,
             memory_budget_bytes=registry.budget.total_bytes,

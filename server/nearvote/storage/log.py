@@ -7,6 +7,7 @@ counts. So a write never touches older files, and costs the same whatever the mo
 import json
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from nearvote_client.errors import UnavailableError
 from nearvote_client.wire import TEXT, Array
 
 from .lance_io import FILE_FORMAT, OPTIONS, writing
-from .records import Commit, Records, Stored
+from .records import Commit, LogPoint, Records, Stored
 
 _DEFINITION = -1
 """The sequence number of the definition. That of version v's note is -1 - v."""
@@ -29,9 +30,9 @@ _FILES_PER_STEP = 2
 
 
 class ModelLog:
-    def __init__(self, dataset: Any, next_entry: int = 0) -> None:
-        self._dataset, self._next_entry = dataset, next_entry
-        self._lock = threading.Lock()
+    def __init__(self, uri: str, dataset: Any, next_entry: int = 0) -> None:
+        self._uri, self._dataset, self._next_entry = uri, dataset, next_entry
+        self._lock, self._stillness = threading.Lock(), threading.Lock()
         self._is_sound = True
         self._file_rows = int(dataset.schema.metadata[b"file_rows"])
 
@@ -51,11 +52,11 @@ class ModelLog:
         schema = pa.schema(fields, {"file_rows": str(file_rows), "n_values": str(rows.values.shape[1])})
         with writing():
             dataset = _write(uri, schema, _entries(schema, first, 0), file_rows, "create")
-        return cls(dataset, _count_entries(first))
+        return cls(uri, dataset, _count_entries(first))
 
     @classmethod
     def open(cls, uri: str) -> Self:
-        return cls(lance.dataset(uri, storage_options=OPTIONS))
+        return cls(uri, lance.dataset(uri, storage_options=OPTIONS))
 
     def append(self, commit: Commit) -> None:
         """When this returns the commit is on disk. When it raises, the commit is not."""
@@ -76,34 +77,50 @@ class ModelLog:
                     raise
             self._next_entry += _count_entries(commit)
 
-    def read(self) -> Stored:
-        """The live rows, each read straight into its place."""
+    def point(self) -> LogPoint:
+        return LogPoint(self._uri, self._next_entry, self._stillness)
+
+    def read(self, with_values: bool = True) -> Stored:
+        """The live rows. Without values, their matrices have no columns."""
         entries, sequence, widths, is_current = _survey(self._dataset)
         self._next_entry = int(entries.max()) + 1
-        n_values = int(self._dataset.schema.metadata[b"n_values"])
         table = self._dataset.to_table([name for name in self._dataset.schema.names[3:] if name != "values"])
         texts = np.flatnonzero(is_current & (sequence < 0))
         notes = dict(zip((-1 - sequence[texts]).tolist(), table["json"].take(texts).to_pylist(), strict=True))
-        parts, places = {}, np.full(len(entries), -1)
+        parts = []
         for width in np.unique(widths[is_current & (widths > 0)]).tolist():
             members = np.flatnonzero(is_current & (widths == width))
             members = members[np.argsort(sequence[members])]
-            places[members] = np.arange(len(members))
             ids, *columns = (column.take(members).to_numpy() for column in table.columns[1:])
-            parts[width] = Records(sequence[members], ids, np.empty((len(members), n_values), f"<f{width}"), columns)
+            parts.append(Records(sequence[members], ids, np.empty((len(members), 0), f"<f{width}"), columns))
         del table
-
-        start = 0
-        options = {"batch_readahead": 2, "fragment_readahead": 1, "io_buffer_size": _FILE_BYTES}
-        for batch in self._dataset.to_batches(["values"], batch_size=self._file_rows // 8, **options):
-            block, start = slice(start, start + len(batch)), start + len(batch)
-            for width, records in parts.items():
-                wanted = (places[block] >= 0) & (widths[block] == width)
-                cells = batch["values"] if wanted.all() else batch["values"].filter(wanted)
-                if len(cells) and n_values:
-                    records.values[places[block][wanted]] = _matrix(cells, records.values)
+        if with_values:
+            parts = [
+                replace(p, values=self.read_values(p.sequence, p.values.itemsize, self._next_entry)[0]) for p in parts
+            ]
         definition = json.loads(notes.pop(0))
-        return Stored(definition, {v: json.loads(notes[v]) for v in sorted(notes)}, list(parts.values()))
+        return Stored(definition, {v: json.loads(notes[v]) for v in sorted(notes)}, parts)
+
+    def read_values(self, sequence: Array, width: int, next_entry: int) -> tuple[Array, Array]:
+        """The values that these rows had before that entry, each read straight into its place, and which were found."""
+        values = np.empty((len(sequence), int(self._dataset.schema.metadata[b"n_values"])), f"<f{width}")
+        latest = np.full(len(sequence), -1)
+        for batch in self._dataset.to_batches(
+            ["entry", "sequence", "values"],
+            filter=f"sequence BETWEEN {sequence[0]} AND {sequence[-1]} AND width = {width} AND entry < {next_entry}",
+            batch_size=self._file_rows // 8,
+            batch_readahead=2,
+            fragment_readahead=1,
+            io_buffer_size=_FILE_BYTES,
+        ):
+            entries, own = batch["entry"].to_numpy(), batch["sequence"].to_numpy()
+            is_wanted = sequence[places := np.searchsorted(sequence, own)] == own
+            np.maximum.at(latest, places[is_wanted], entries[is_wanted])
+            is_wanted &= latest[places] == entries
+            cells = batch["values"] if is_wanted.all() else batch["values"].filter(is_wanted)
+            if len(cells) and values.size:
+                values[places[is_wanted]] = _matrix(cells, values)
+        return values, latest >= 0
 
     def mark_obsolete(self, oldest_note: int) -> None:
         """Hide the entries that no longer count, for `compact` to remove."""
@@ -120,7 +137,7 @@ class ModelLog:
 
         Returns whether any of those are left.
         """
-        with writing():
+        with self._stillness, writing():
             dataset = self._own_handle()
             files = [part.metadata for part in dataset.get_fragments()]
             holed = [file.id for file in files if file.deletion_file and file.physical_rows > self._file_rows // 8]

@@ -1,7 +1,8 @@
 """What goes into a model's log and what comes out."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,15 @@ class Commit:
     written: list[Records] = field(default_factory=list)
     deleted: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """Sequence numbers."""
+
+
+class LogPoint(NamedTuple):
+    """Where one version of a model can be read."""
+
+    uri: str
+    next_entry: int
+    stillness: AbstractContextManager[Any]
+    """While it is held, no file of the log is removed."""
 
 
 @dataclass(frozen=True)

@@ -33,13 +33,13 @@ _log = logging.getLogger("nearvote.storage")
 class Store:
     def __init__(self, location: str) -> None:
         location = location.removeprefix("file://")
-        self._folder = None if "://" in location else Path(location).expanduser().resolve()
-        self._root = location.rstrip("/") if self._folder is None else str(self._folder)
+        self.folder = None if "://" in location else Path(location).expanduser().resolve()
+        self._root = location.rstrip("/") if self.folder is None else str(self.folder)
         try:
-            if self._folder is not None:
-                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            if self.folder is not None:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self._files = LanceFileSession(self._root, OPTIONS)
-            self.owner = Lease(self._files, self._root) if self._folder is None else DirectoryLock(self._folder)
+            self.owner = Lease(self._files, self._root) if self.folder is None else DirectoryLock(self.folder)
         except (OSError, ValueError) as error:
             raise UnavailableError(f"cannot use {self._root} for data: {error}") from error
         self.models: dict[str, str] = {}
@@ -54,7 +54,7 @@ class Store:
 
     def _recover(self) -> None:
         # Lance's own listing leaves out the temporary files of an interrupted local write.
-        paths = self._files.list("models") if self._folder is None else map(str, self._folder.glob("models/*"))
+        paths = self._files.list("models") if self.folder is None else map(str, self.folder.glob("models/*"))
         found = (re.search(r"models/([0-9a-f]{32})\.lance(/[^/]+/[^/]+)?$", path) for path in paths)
         keys = {match[1] for match in found if match}
         if any(path.endswith(".manifest") for path in self._files.list(_CATALOGUE)):
@@ -104,29 +104,29 @@ class Store:
         self.owner.check()
         key = uuid.uuid4().hex
         try:
-            return key, ModelLog.create(self._uri(key), first)
+            return key, ModelLog.create(self.uri_of(key), first)
         except BaseException:
             self.discard(key)
             raise
 
     def open_log(self, key: str) -> ModelLog:
-        return ModelLog.open(self._uri(key))
+        return ModelLog.open(self.uri_of(key))
 
     def discard(self, key: str) -> None:
         """Remove a log, unless the catalogue names it. If this fails, the next start tries again."""
         if key in self.models.values():
             return
-        if self._folder is not None:
-            shutil.rmtree(self._uri(key), ignore_errors=True)
+        if self.folder is not None:
+            shutil.rmtree(self.uri_of(key), ignore_errors=True)
             return
         try:
             for path in self._files.list(f"models/{key}.lance"):
                 self._files.delete_file(path)
         except Exception:
-            _log.exception("%s could not be removed", self._uri(key))
+            _log.exception("%s could not be removed", self.uri_of(key))
 
     def close(self) -> None:
         self.owner.release()
 
-    def _uri(self, key: str) -> str:
+    def uri_of(self, key: str) -> str:
         return f"{self._root}/models/{key}.lance"

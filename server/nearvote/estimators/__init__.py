@@ -1,0 +1,6 @@
+"""scikit-learn's neighbours estimators, on a model in this process. They need the `sklearn` extra."""
+
+from .supervised import KNeighborsClassifier, KNeighborsRegressor
+from .unsupervised import NearestNeighbors
+
+__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
