@@ -90,6 +90,15 @@ def log_normal(n_rows: int, n_values: int, n_queries: int) -> Split:
     return tuple(np.exp(part.astype(np.float64)) for part in gaussian(n_rows, n_values, n_queries))
 
 
+def skewed(n_rows: int, n_values: int, n_queries: int) -> Split:
+    """Float64 with heavy tails, in 13 groups of unequal size, with columns on different scales."""
+    generator = np.random.default_rng(4)
+    values = generator.standard_t(5, (n_rows + n_queries, n_values))
+    values += 2 * generator.standard_normal((13, n_values))[generator.geometric(0.25, len(values)) % 13]
+    values *= np.linspace(1, 3, n_values)
+    return values[:n_rows], values[n_rows:]
+
+
 WIDE, NARROW, MANHATTAN, CORNERS, UNTUNED = "wide", "narrow", "manhattan", "corners", "untuned"
 ON_CPU = (
     Workload("Gaussian 1M × 16", WIDE, lambda: gaussian(1_000_000, 16, 2000)),

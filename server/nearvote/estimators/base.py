@@ -39,7 +39,7 @@ def on_host(array: Any) -> Any:
 
 def as_graph(distances: Array, rows: Array, starts: Array, n_columns: int, mode: str) -> Any:
     if mode not in ("connectivity", "distance"):
-        raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead')
+        raise ValueError(f'mode must be "connectivity" or "distance", not {mode!r}')
     cells = distances if mode == "distance" else np.ones(len(rows))
     return scipy.sparse.csr_matrix((cells, rows, starts), shape=(len(starts) - 1, n_columns))
 
@@ -97,10 +97,8 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
     def _search(self, queries: Array, k: int, radius: float | None = None) -> Iterator[tuple[Array, Array]]:
         """(Distances, rows), a block of queries at a time."""
         if check_count(k) > self.n_samples_fit_ - (is_own := queries.ndim == 1):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if is_own else '<='} n_samples_fit, but n_neighbors = {k},"
-                f" n_samples_fit = {self.n_samples_fit_}, n_samples = {len(queries)}"
-            )
+            own = ", of which each leaves itself out" * is_own
+            raise ValueError(f"n_neighbors is {k}, and the fit had only {self.n_samples_fit_} sample(s){own}")
         options = Options({"k": int(k)}, radius, with_predictions=False, with_neighbors=True)
         for answers in Inquiry(self._snapshot, Question(queries if is_own else {"": queries}, options)).answers():
             yield self._reported(answers.arrays["distances"]), answers.arrays["ids"]

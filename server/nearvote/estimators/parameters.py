@@ -17,16 +17,10 @@ _ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
 def check_count(n_neighbors: Any) -> int:
     if not isinstance(n_neighbors, Integral):
-        raise TypeError(f"n_neighbors does not take {type(n_neighbors)} value, enter integer value")
+        raise TypeError(f"n_neighbors must be an integer, not {n_neighbors!r}")
     if int(n_neighbors) < 1:
-        raise ValueError(f"Expected n_neighbors > 0. Got {n_neighbors}")
+        raise ValueError(f"n_neighbors must be 1 or more, not {n_neighbors}")
     return int(n_neighbors)
-
-
-def check_radius(radius: Any) -> float:
-    if not (isinstance(radius, Real) and float(radius) >= 0):
-        raise ValueError(f"radius must be a number of 0 or more, not {radius!r}")
-    return float(radius)
 
 
 def geometry_of(parameters: dict[str, Any], n_features: int) -> Geometry:
@@ -42,8 +36,8 @@ def geometry_of(parameters: dict[str, Any], n_features: int) -> Geometry:
     p = extras.get("p", p) if _METRICS[metric] == "minkowski" else 2
     if not isinstance(p, Real):
         raise ValueError(f"p must be a number, not {p!r}")
-    given = extras.get("V" if metric == "seuclidean" else "w")
-    if given is None and metric != "seuclidean":
+    given: Any = extras.get("V" if metric == "seuclidean" else "w")
+    if metric != "seuclidean" and extras.get("w") is None:
         return Geometry(_METRICS[metric], float(p), "none")
     if np.shape(given) != (n_features,) or not (np.asarray(given) >= 0).all():
         raise ValueError(f"w, or for seuclidean V, must be in metric_params, with {n_features} numbers of 0 or more")

@@ -49,7 +49,7 @@ class _Supervised(MultiOutputMixin, Neighbors):  # type: ignore[misc]
         for distances, rows in self._search(self._queries(X), self.n_neighbors):
             weights = self.weights(distances) if callable(self.weights) else weigh(distances, self._settings())
             if not (weights := np.asarray(weights, np.float64)).any(axis=1).all():
-                raise ValueError("All neighbors of some sample is getting zero weights")
+                raise ValueError("the function in `weights` gave 0 to every neighbour of a query")
             yield distances, rows, weights
 
 

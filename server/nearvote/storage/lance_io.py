@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import lance
+
 from nearvote_client.errors import NearvoteError, ResourceError, UnavailableError
 
 OPTIONS = {"local_fsync": "true"}
 """Lance syncs nothing to a local disk unless every open passes this."""
 FILE_FORMAT = "2.2"
+SESSION = lance.Session(index_cache_size_bytes=1 << 20, metadata_cache_size_bytes=16 << 20)
+"""By default each dataset caches up to 1 GiB of metadata, mostly of versions that are never read again."""
 
 
 @contextmanager

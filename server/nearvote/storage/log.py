@@ -18,7 +18,7 @@ import pyarrow as pa
 from nearvote_client.errors import UnavailableError
 from nearvote_client.wire import TEXT, Array
 
-from .lance_io import FILE_FORMAT, OPTIONS, writing
+from .lance_io import FILE_FORMAT, OPTIONS, SESSION, writing
 from .records import Commit, LogPoint, Records, Stored
 
 _DEFINITION = -1
@@ -56,7 +56,7 @@ class ModelLog:
 
     @classmethod
     def open(cls, uri: str) -> Self:
-        return cls(uri, lance.dataset(uri, storage_options=OPTIONS))
+        return cls(uri, lance.dataset(uri, storage_options=OPTIONS, session=SESSION))
 
     def append(self, commit: Commit) -> None:
         """When this returns the commit is on disk. When it raises, the commit is not."""
@@ -167,6 +167,7 @@ def _write(target: Any, schema: Any, batches: Iterator[Any], file_rows: int, mod
         max_rows_per_file=file_rows,
         data_storage_version=FILE_FORMAT,
         storage_options=OPTIONS,
+        session=SESSION,
     )
 
 
