@@ -14,7 +14,6 @@ from .timing import markdown_table, readable, seconds
 from .workloads import skewed
 
 _SIZES = (1000, 1_000_000, 10_000_000)
-_PEER_SECONDS = 4
 CLASSIFIER, REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
 CASES = {
     # name: (columns, estimator, method, options)
@@ -32,12 +31,10 @@ CASES = {
 }
 
 
-def peer_seconds(peer: object, method: str, rows: np.ndarray, y: np.ndarray, queries: np.ndarray) -> float:
-    """A peer that would take minutes is timed on the first of the queries, and scaled."""
-    fit, size = seconds(lambda: peer.fit(rows, y)), len(queries) if len(rows) <= 1000 else 40
-    while (taken := seconds(lambda n=size: getattr(peer, method)(queries[:n]))) < _PEER_SECONDS / 4 and size < len(
-        queries
-    ):
+def fit_and_predict(estimator: object, method: str, rows: np.ndarray, y: np.ndarray, queries: np.ndarray) -> float:
+    """Seconds. Predictions that would take minutes are timed on the first of the queries, and scaled."""
+    fit, size = seconds(lambda: estimator.fit(rows, y)), len(queries) if len(rows) <= 1000 else 160
+    while (taken := seconds(lambda n=size: getattr(estimator, method)(queries[:n]))) < 2 and size < len(queries):
         size = min(len(queries), size * 8)
     return fit + taken * len(queries) / size
 
@@ -51,15 +48,10 @@ def cells(name: str) -> Iterator[str]:
         rows, queries = (part.round() if "Hamming" in name else part for part in skewed(n_rows, n_values, 10_000))
         y = rows[:, 0] if kind == REGRESSOR else np.digitize(rows[:, 0], [-1, 1])
         y = np.array(["low", "middle", "high"])[y] if "Text" in name else y
-        ours, peer = (getattr(module, kind)(n_jobs=None, **options) for module in (nearvote, sklearn.neighbors))
+        ours, peer = (getattr(module, kind)(**options) for module in (nearvote, sklearn.neighbors))
         peer.set_params(n_jobs=-1 if n_rows > 1000 else None)  # Whichever is its quicker.
-        times = [
-            (
-                seconds(lambda: getattr(ours.fit(rows, y), method)(queries)),  # noqa: B023
-                peer_seconds(peer, method, rows, y, queries),
-            )
-            for _ in range(7 if n_rows <= 1000 else 1)
-        ]
+        rounds = range(7 if n_rows <= 1000 else 1)
+        times = [[fit_and_predict(each, method, rows, y, queries) for each in (ours, peer)] for _ in rounds]
         own, theirs = map(statistics.median, zip(*times, strict=True))
         gap = np.abs(ours.kneighbors(queries[:20])[0] - peer.kneighbors(queries[:20])[0]).max()
         assert gap < 1e-6, f"{name}: the distances differ by {gap}"
@@ -67,7 +59,7 @@ def cells(name: str) -> Iterator[str]:
 
 
 def main(wanted: list[str]) -> None:
-    nearvote.NearestNeighbors(metric="chebyshev").fit([[0.0]])  # Loading the backends is not timed.
+    nearvote.NearestNeighbors().fit([[0.0]])  # Loading the backend is not timed.
     lines = []
     for name in (name for name in CASES if not wanted or any(part in name for part in wanted)):
         lines.append([name, *cells(name)])

@@ -21,6 +21,7 @@ DIFFERENCES = {
     "other metrics": r"nearvote has no metric|test_nan_euclidean_support",
     "p below 1": r"minkowski needs p from 1|test_neighbors_minkowski_semimetric_algo_warn",
     "no trees to refuse anything": r"(test_neighbors_metrics|test_predict_sparse_ball_kd_tree).*DID NOT RAISE",
+    "ties go to the earlier row": r"test_k_and_radius_neighbors_duplicates.*\[2, 0\]: 0 .ACTUAL., 1 .DESIRED.",
     "private attributes": r"no attribute '_fit_method'",
     "a tree as X": r"test_unsupervised_inputs.*Expected 2D array",
 }
@@ -30,6 +31,6 @@ DIFFERENCES = {
 def pytest_runtest_makereport(item, call):
     report = yield
     for difference, pattern in DIFFERENCES.items() if report.failed else ():
-        if re.search(pattern, f"{item.name}: {call.excinfo.value}"):
+        if re.search(pattern, f"{item.name}: {call.excinfo.value}", re.DOTALL):
             report.outcome, report.wasxfail = "skipped", difference
     return report

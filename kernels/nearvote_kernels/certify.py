@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .frame import MARGIN
 from .index import Index, merge
 from .parallel import blocks
 from .rows import Array, Live, Neighbors, Queries
+from .space import KEY_SLACK
 
 Proposer = Callable[[Queries, int], tuple[Array, Callable[[Array], Array]]]
 """(queries, width) -> (candidate rows, a test of whether every other row's key is above given keys)."""
@@ -36,6 +38,26 @@ def certified_search(
     if len(unproven):
         answer.put(unproven, scan(index, queries[unproven], k, live))
     return answer
+
+
+def ranked_as_on_host(
+    index: Index, queries: Queries, k: int, live: Live | None, search: Callable[[Queries, int], Neighbors]
+) -> Neighbors:
+    """A kernel's search. Its powers differ from NumPy's in the last bits, so with those NumPy ranks the finalists."""
+    if index.space.metric.portable:
+        return search(queries, k)
+
+    def propose(batch: Queries, width: int) -> tuple[Array, Callable[[Array], Array]]:
+        found = search(Queries(batch.values, batch.codes, batch.filter, _inflate(batch.bounds())), width)
+        last = found.keys[:, -1]
+        return found.rows, lambda keys: np.isinf(last) | (last > _inflate(keys))
+
+    return certified_search(index, queries, k, live, propose, widest=8 * (len(index.rows) + k + 8))
+
+
+def _inflate(keys: Array) -> Array:
+    """More than a kernel's key can be, where NumPy's is `keys`."""
+    return keys * (1 + MARGIN) + KEY_SLACK
 
 
 def scan(index: Index, queries: Queries, k: int, live: Live | None) -> Neighbors:

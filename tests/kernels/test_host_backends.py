@@ -1,5 +1,7 @@
 """What is particular to the faiss and cpu backends."""
 
+from dataclasses import replace
+
 import faiss
 import numpy as np
 import pytest
@@ -40,7 +42,16 @@ def test_cpu_verifies_few_rows_when_threads_share_a_large_index(make, n_values, 
     assert found.verified.mean() < 0.03 * len(values)
 
 
-def test_cpu_hands_other_metrics_to_faiss():
-    chosen = {metric: build("cpu", np.ones((2, 2)), metric).backend_name for metric in METRIC_NAMES}
-    assert [metric for metric, name in chosen.items() if name == "cpu"] == ["euclidean", "cosine", "manhattan", "gower"]
-    assert set(chosen.values()) == {"cpu", "faiss"}
+@pytest.mark.parametrize("p", [1.01, 1.5, 2.3, 7, 31.9])
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e5])
+def test_cpu_is_exact_for_powers_that_it_must_round(p, scale):
+    values, queries = (scale * part for part in hard_data.rows_and_queries(hard_data.gaussian, 3000, 5, 20))
+    index = backend_named("cpu").build(Rows(values), Space(metric_named("minkowski", p), np.ones(5)))
+    expected = reference.nearest(reference.keys(values, queries, "minkowski", p), 4)
+    reference.assert_same_neighbors(index.search(Queries(queries), 4), expected)
+
+
+def test_cpu_hands_a_metric_that_it_lacks_to_faiss():
+    space = Space(replace(metric_named("manhattan"), name="new"), np.ones(2))
+    assert backend_named("cpu").build(Rows(np.ones((2, 2))), space).backend_name == "faiss"
+    assert {build("cpu", np.ones((2, 2)), metric).backend_name for metric in METRIC_NAMES} == {"cpu"}

@@ -1,10 +1,13 @@
 """Builds CPU indexes, and shares each search out between threads."""
 
-from functools import cached_property
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..certify import ranked_as_on_host
 from ..frame import MARGIN
 from ..index import Backend, Index, merge
 from ..layout.columns import Columns
@@ -16,13 +19,15 @@ from ..layout.tree import build_tree
 from ..parallel import N_THREADS, blocks, run_all
 from ..rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
 from ..space import Space
-from .best import TABLE
+from .best import CHEBYSHEV, HAMMING, MINKOWSKI, SCREENED, TABLE
 from .panels import INSTRUCTIONS, PANEL_ROWS
 from .structs import Packed
 from .sweep import SHELLS, sweep
 from .walk import FAN_OUT, LEAF_ROWS, TREE, find_homes, walk
 
-_METRICS = ("euclidean", "cosine", "manhattan", "gower")
+_SCREENED = ("euclidean", "cosine", "manhattan", "gower")
+_UNSCREENED = {"chebyshev": CHEBYSHEV, "hamming": HAMMING, "minkowski": MINKOWSKI}
+"""These always get a tree. A metric that is in neither list goes to Faiss."""
 _NO_RANGES, _NO_LIMITS, _NO_MASK = np.empty((0, 0, 3), np.int64), np.empty(0), np.empty(0, np.bool_)
 _ALL_QUERIES = np.empty(0, np.int64)
 
@@ -31,25 +36,22 @@ class CpuBackend(Backend):
     name = "cpu"
     description = f"{INSTRUCTIONS.name} on {N_THREADS} threads"
 
-    @cached_property
-    def _faiss(self) -> Backend:
-        from ..faiss_backend import FaissBackend
-
-        return FaissBackend()
-
     def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
-        if space.metric.name not in _METRICS:
-            return self._faiss.host_bytes(n_rows, space, like)
         itemsize = 8 if space.metric.unit_vectors else like.values.itemsize
         tree_bytes = (itemsize + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)) * (space.n_values + space.n_codes)
-        row_bytes = max(tree_bytes * may_be_narrow(space), len(Columns.for_screens(space, like.codes)))
+        may_be_tree = may_be_narrow(space) or space.metric.name in _UNSCREENED
+        row_bytes = max(tree_bytes * may_be_tree, len(Columns.for_screens(space, like.codes)))
         return int(n_rows * (row_bytes + 12 + 8 * space.metric.unit_vectors))
 
     def _build(self, rows: Rows, space: Space) -> Index:
-        if space.metric.name not in _METRICS:
-            return self._faiss.build(rows, space)
-        points = Points(Columns.for_screens(space, rows.codes), rows.values, rows.codes, space.lengths(rows.values))
-        survey = Survey(points)
+        if space.metric.name not in _SCREENED + tuple(_UNSCREENED):
+            from ..faiss_backend import FaissIndex
+
+            return FaissIndex(rows, space)
+        points = Points(Columns.remainders(space), rows.values, rows.codes, space.lengths(rows.values))
+        if space.metric.name in _UNSCREENED:
+            return TreeIndex(rows, points)
+        survey = Survey(points := replace(points, columns=Columns.for_screens(space, rows.codes)))
         narrow = survey.for_tree()
         return ShellsIndex(rows, points, survey) if narrow is None else TreeIndex(rows, narrow)
 
@@ -74,13 +76,21 @@ class _CpuIndex(Index):
             n_codes=space.n_codes,
             n_columns=len(self._columns),
             n_tags=rows.tags.shape[1],
+            degree=space.metric.degree,
+            family=_UNSCREENED.get(space.metric.name, SCREENED),
             is_double=rows.values.dtype == np.float64,
             is_squared=space.metric.is_squared,
             is_cosine=space.metric.unit_vectors,
             skips_missing=space.metric.skips_missing,
         )
 
-    def _inputs(self, queries: Queries, k: int, live: Live | None) -> tuple[Any, ...]:
+    def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
+        return ranked_as_on_host(self, queries, k, live, partial(self._run, live, copy_limit(queries, k, live)))
+
+    @abstractmethod
+    def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors: ...
+
+    def _inputs(self, queries: Queries, live: Live | None, copies: int) -> tuple[Any, ...]:
         """The first of `best.BATCH_TYPES`. An answer's arrays are the rest."""
         return (
             self._columns.of(self.space.points(queries.values).astype(np.float64, copy=False), queries.codes),
@@ -88,7 +98,7 @@ class _CpuIndex(Index):
             _NO_RANGES if queries.filter is None else np.stack(queries.filter, axis=2),
             _NO_LIMITS if queries.limits is None else queries.limits,
             _NO_MASK if live is None else live.mask,
-            copy_limit(queries, k, live),
+            copies,
         )
 
 
@@ -126,11 +136,11 @@ class TreeIndex(_CpuIndex):
             is_double=leaves.dtype == np.float64,
         )
 
-    def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
+    def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors:
         n_queries = len(queries.values)
         table, tree = self._table.address, self._tree.address
-        inputs, answer = self._inputs(queries, k, live), _blank(n_queries, k)
-        if n_queries * k <= 256:
+        inputs, answer = self._inputs(queries, live, copies), _blank(n_queries, k)
+        if n_queries * k <= 256 and (n_queries < 4 or len(self._columns) <= 16):
             walk(table, tree, _ALL_QUERIES, *inputs, *answer)
             return Neighbors(*answer)
         homes = np.empty(n_queries, np.int64)
@@ -182,11 +192,11 @@ class ShellsIndex(_CpuIndex):
         )
         self._code_bytes = panels.nbytes
 
-    def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
+    def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors:
         n_queries = len(queries.values)
         block_queries, n_parts = self._share_out(n_queries, k)
         table, shells = self._table.address, self._shells.address
-        inputs, answers = self._inputs(queries, k, live), [_blank(n_queries, k) for _ in range(n_parts)]
+        inputs, answers = self._inputs(queries, live, copies), [_blank(n_queries, k) for _ in range(n_parts)]
 
         def run(task: tuple[slice, int]) -> None:
             block, part = task

@@ -8,7 +8,10 @@ from ..rows import MISSING_CODE, NO_ROW, Array
 from ..space import LANES
 from .jit import array, compiled, inlined
 from .structs import Pointer, Record, Struct, advance, recast, start_of
-from .vectors import Vector, greater, load, magnitude, splat, store, sum_by_halves, zeros_like
+from .vectors import Vector, greater, load, magnitude, splat, splat_like, store, sum_by_halves
+
+SCREENED, CHEBYSHEV, HAMMING, MINKOWSKI = range(4)
+"""Families of metrics. Only the first has a screen, and keys that depend on the order of their sums."""
 
 TABLE = Struct(
     values=[uint8],  # floats or doubles
@@ -26,6 +29,8 @@ TABLE = Struct(
     n_codes=int64,
     n_columns=int64,  # see layout/columns.py
     n_tags=int64,
+    degree=float64,
+    family=int64,
     is_double=boolean,
     is_squared=boolean,
     is_cosine=boolean,
@@ -67,7 +72,7 @@ def open_batch(batch: Record, parts: tuple[Array, Array, Array, Array, Array, in
 @inlined
 def magnitude_or_zero(difference: Vector) -> Vector:
     """0 for NaN, which is how Gower skips a missing value."""
-    return greater(magnitude(difference), zeros_like(difference))
+    return greater(magnitude(difference), splat_like(0.0, difference))
 
 
 @inlined
@@ -174,7 +179,7 @@ def consider(table: Record, batch: Record, query: int, row: int, key: float, bou
     else:
         for c in range(table.n_codes):
             if table.codes[row * table.n_codes + c] != batch.codes[query * table.n_codes + c]:
-                key += table.costs[c]
+                key = max(key, table.costs[c]) if table.family == CHEBYSHEV else key + table.costs[c]
     keys, rows = advance(batch.keys, query * batch.k), advance(batch.rows, query * batch.k)
     if key <= bound and _precedes(key, row, keys[0], rows[0]):
         replace_worst(keys, rows, batch.k, key, row)

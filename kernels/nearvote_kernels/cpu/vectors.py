@@ -73,8 +73,13 @@ def splat(_typing: Any, value: Any, width: Any) -> Any:
 
 
 @intrinsic
-def zeros_like(_typing: Any, vector: Any) -> Any:
-    return vector(vector), lambda _c, _b, _s, a: a[0].type(None)
+def splat_like(_typing: Any, value: Any, vector: Any) -> Any:
+    return vector(types.float64, vector), lambda _c, builder, _s, a: broadcast(builder, a[0], vector.width)
+
+
+@intrinsic
+def square_root(_typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _c, builder, _s, a: call(builder, f"llvm.sqrt.v{vector.width}f64", a[0].type, a[0])
 
 
 @intrinsic
@@ -153,6 +158,7 @@ def _overload_operator(symbol: Callable[..., Any], instruction: str) -> None:
 
 greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+differs = _lanewise(lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
 _overload_operator(operator.add, "fadd")
 _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")

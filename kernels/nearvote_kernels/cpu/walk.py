@@ -11,6 +11,7 @@ from ..rows import Array
 from ..space import KEY_SLACK, LANES
 from .best import (
     BATCH_TYPES,
+    SCREENED,
     begin,
     consider,
     finish,
@@ -22,6 +23,7 @@ from .best import (
     term,
 )
 from .jit import array, compiled, entry_point, inlined
+from .other_metrics import combined, is_rounded, least_term, powered_key
 from .structs import Pointer, Record, Struct, advance, keep_alive, recast, start_of
 from .vectors import Vector, greater, lanes_at_most, lesser, load, lowest_bit, prefetch, splat, store
 
@@ -38,6 +40,7 @@ TREE = Struct(
 )
 _tree_at = TREE.at
 _LEVEL_BITS = 5
+_MOST_PREFETCHED = 4096
 
 
 @inlined
@@ -58,20 +61,29 @@ def _box_gaps(table: Record, boxes: Pointer, point: Pointer, column: int) -> Vec
 def _box_keys(table: Record, tree: Record, family: int, point: Pointer) -> Vector:
     """For each child, the key of the nearest point in its box."""
     boxes, keys = advance(tree.boxes, family * 2 * table.n_columns * FAN_OUT), splat(0.0, FAN_OUT)
-    for column in range(table.n_values):
-        keys = keys + term(table, _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT))
+    if table.family == SCREENED:
+        for column in range(table.n_values):
+            keys = keys + term(table, _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT))
+    else:
+        for column in range(table.n_values):
+            gaps = _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT)
+            keys = combined(table, keys, least_term(table, gaps))
     for c in range(table.n_codes):
         differs = lesser(magnitude_or_zero(_box_gaps(table, boxes, point, table.n_values + c)), splat(1.0, FAN_OUT))
-        keys = keys + differs * splat(table.costs[c], FAN_OUT)
+        keys = combined(table, keys, differs * splat(table.costs[c], FAN_OUT))
     return keys
+
+
+@inlined
+def _gaps(leaf: Pointer, point: Pointer, column: int) -> Vector:
+    return load(advance(leaf, column * LEAF_ROWS), LEAF_ROWS) - splat(point[column], LEAF_ROWS)
 
 
 @inlined
 def _lane(table: Record, leaf: Pointer, point: Pointer, column: int) -> Vector:
     sums = splat(0.0, LEAF_ROWS)
     while column < table.n_values:
-        differences = load(advance(leaf, column * LEAF_ROWS), LEAF_ROWS) - splat(point[column], LEAF_ROWS)
-        sums = sums + term(table, differences * splat(table.weights[column], LEAF_ROWS))
+        sums = sums + term(table, _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS))
         column += LANES
     return sums
 
@@ -84,15 +96,23 @@ def _quarter(table: Record, leaf: Pointer, point: Pointer, lane: int) -> Vector:
 @inlined
 def _leaf_hits(table: Record, leaf: Pointer, point: Pointer, bound: float, numeric_keys: Pointer) -> int:
     """A bit for each row that may be within the bound. Stores their keys, before the categories."""
-    even = _quarter(table, leaf, point, 0) + _quarter(table, leaf, point, 2)
-    keys = even + (_quarter(table, leaf, point, 1) + _quarter(table, leaf, point, 3))
+    if table.family == SCREENED:
+        even = _quarter(table, leaf, point, 0) + _quarter(table, leaf, point, 2)
+        keys = even + (_quarter(table, leaf, point, 1) + _quarter(table, leaf, point, 3))
+    else:
+        keys = splat(0.0, LEAF_ROWS)
+        for column in range(table.n_values):
+            gaps = _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS)
+            keys = combined(table, keys, least_term(table, gaps))
+            if column % 4 == 3 and not lanes_at_most(keys, bound):
+                return 0
     hits: int = lanes_at_most(keys, bound)
     if not hits:
         return 0
     store(numeric_keys, keys)
     for column in range(table.n_values, table.n_columns):
-        gaps = magnitude_or_zero(load(advance(leaf, column * LEAF_ROWS), LEAF_ROWS) - splat(point[column], LEAF_ROWS))
-        keys = keys + lesser(gaps, splat(1.0, LEAF_ROWS)) * splat(table.costs[column - table.n_values], LEAF_ROWS)
+        differs = lesser(magnitude_or_zero(_gaps(leaf, point, column)), splat(1.0, LEAF_ROWS))
+        keys = combined(table, keys, differs * splat(table.costs[column - table.n_values], LEAF_ROWS))
     return lanes_at_most(keys, bound) if table.n_codes else hits
 
 
@@ -113,7 +133,8 @@ def _open_leaf(
         if spare[i] <= _loosened(table, bound):
             row = table.order[leaf * LEAF_ROWS + i]
             if is_eligible(table, batch, query, row):
-                bound = consider(table, batch, query, row, spare[i], bound)
+                key = powered_key(table, row, point) if is_rounded(table) else spare[i]
+                bound = consider(table, batch, query, row, key, bound)
     return bound
 
 
@@ -125,7 +146,7 @@ def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
     else:
         n_bytes = (8 if tree.is_double else 4) * table.n_columns * LEAF_ROWS
         start = advance(tree.leaves, node * n_bytes)
-    for offset in range(0, n_bytes, 64):
+    for offset in range(0, min(n_bytes, _MOST_PREFETCHED), 64):
         prefetch(advance(start, offset))
 
 

@@ -1,20 +1,17 @@
 """The GPU index: it cuts a search into batches, and retries the queries that overflow."""
 
 import weakref
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..certify import certified_search
-from ..frame import MARGIN
+from ..certify import ranked_as_on_host
 from ..index import Index
 from ..layout.copies import copy_limit
 from ..layout.shells import TILE_ROWS
 from ..parallel import blocks, run_all
 from ..rows import Array, Live, Neighbors, Queries
-from ..space import KEY_SLACK
 from .device import N_LANES, Device, upload
 from .plan import MAX_BATCH, batch_queries, plan_search
 from .resident import Resident
@@ -38,16 +35,7 @@ class CudaIndex(Index):
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         search = partial(self._search_on_device, live=live, copies=copy_limit(queries, k, live))
-        if self.space.metric.portable:
-            return search(queries, k)
-
-        def propose(batch: Queries, width: int) -> tuple[Array, Callable[[Array], Array]]:
-            found = search(Queries(batch.values, batch.codes, batch.filter, _inflate(batch.bounds())), width)
-            last = found.keys[:, -1]
-            return found.rows, lambda keys: np.isinf(last) | (last > _inflate(keys))
-
-        # The device's pow differs from the host's in the last bits, so the host ranks the finalists.
-        return certified_search(self, queries, k, live, propose, widest=8 * (len(self.rows) + k + 8))
+        return ranked_as_on_host(self, queries, k, live, search)
 
     def _search_on_device(self, queries: Queries, k: int, live: Live | None, copies: int) -> Neighbors:
         answer = Neighbors.none(len(queries), k)
@@ -118,8 +106,3 @@ class CudaIndex(Index):
         widths = blocks(len(rows), room // (8 * height + 8))
         run_all(fill, [(a, b) for a in blocks(len(queries), height) for b in widths], N_LANES)
         return keys
-
-
-def _inflate(keys: Array) -> Array:
-    """More than the device's key can be, where the host's is `keys`."""
-    return keys * (1 + MARGIN) + KEY_SLACK
