@@ -75,7 +75,12 @@ def main() -> None:
         bulk = race(calls, [queries], rounds=7)
         gain = bulk["one"] / bulk["two"]
         lines.append(
-            ["Two one-core workers against one, in bulk on that", f"{gain:.2f}×", "1.7×", verdict(gain >= 1.7)]
+            [
+                "Two one-core workers against one, in bulk on that",
+                f"{gain:.2f}×; two threads with no Dask reach {bulk['one'] / bulk['alone']:.2f}×",
+                "1.7×",
+                verdict(gain >= 1.7),
+            ]
         )
     small, large = front_memory(64), front_memory(640)
     result = f"{small:.0f} MB, {large:.0f} MB"

@@ -41,7 +41,11 @@ def bare(rows: np.ndarray, queries: np.ndarray) -> Timings:
 
 def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) -> Timings:
     n_rows, labels = len(rows), np.digitize(rows[:, 0], [-1, 1])
-    attributes = {"tenant": np.arange(n_rows) % 50, "day": np.arange(n_rows) * 1000 // n_rows}
+    attributes = {
+        "tenant": np.arange(n_rows) % 50,
+        "day": np.arange(n_rows) * 1000 // n_rows,
+        "user": np.arange(n_rows) // 20,
+    }
     yield "Fit", typical(lambda: client.fit("m", rows, labels, k=_K, attributes=attributes, replace=True)), BUILD
     model, each = client.model("m"), np.arange(_N_QUERIES)
     calls = {
@@ -50,6 +54,7 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
         "Probabilities": lambda: model.predict_proba(queries),
         "Neighbours": lambda: model.kneighbors(queries),
         "Filter on one of 50 tenants": lambda: model.predict(queries, where={"tenant": each % 50}),
+        "Filter on a user with 20 rows": lambda: model.predict(queries, where={"user": each % 50}),
         "Filter as of a day": lambda: model.predict(queries, where={"day": Range(at_most=20 + each % 980)}),
         "Class sets": lambda: model.predict_set(queries),
         "Explain": lambda: model.explain(queries),
@@ -60,7 +65,7 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
     own = {name: column[:1000] for name, column in attributes.items()}
     yield (
         "Upsert one row",
-        typical(lambda: model.upsert(queries[:1], [0], [0], attributes={"tenant": [0], "day": [0]})),
+        typical(lambda: model.upsert(queries[:1], [0], [0], attributes=dict.fromkeys(own, (0,)))),
         None,
     )
     yield "Upsert 1,000 rows", typical(lambda: model.upsert(queries[:1000], labels[:1000], attributes=own)), None
@@ -128,6 +133,7 @@ def main(sizes: list[int]) -> None:
         for table, options in zip(tables.values(), ((), ("--devices", "0,1")), strict=True):
             for name, taken, base in measure(rows, queries, *options):
                 table.setdefault(name, []).append(readable(taken) + (f" ({taken / bases[base]:.1f}×)" if base else ""))
+                print(f"{n_rows:,} rows", *options, name, table[name][-1], flush=True)
     lines = [
         [name, *cells, *tables["Two Dask workers"].get(name, [""] * len(cells))]
         for name, cells in tables["One process"].items()

@@ -1,6 +1,7 @@
 """The CPU fallback: Faiss proposes candidates in float32, and each answer is certified."""
 
 from collections.abc import Callable
+from functools import partial
 
 import faiss
 import numpy as np
@@ -12,6 +13,7 @@ from .layout.columns import Columns
 from .layout.points import Points
 from .parallel import N_THREADS
 from .rows import Array, Live, Neighbors, Queries, Rows
+from .selective import Selective
 from .space import Space
 
 
@@ -32,6 +34,7 @@ class FaissIndex(Index):
 
     def __init__(self, rows: Rows, space: Space) -> None:
         super().__init__(rows, space, space.lengths(rows.values))
+        self._selective = Selective()
         self._screen: Array | None = None
         if space.metric.faiss_metric is None:
             return
@@ -51,6 +54,9 @@ class FaissIndex(Index):
         return to_frame(points, self._centre, self._columns.weights * self._unit)
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
+        return self._selective.search(self, queries, k, live, partial(self._search_all, live))
+
+    def _search_all(self, live: Live | None, queries: Queries, k: int) -> Neighbors:
         if self._screen is None:
             return scan(self, queries, k, live)
         return certified_search(self, queries, k, live, self._propose, widest=len(self.rows) // 2)

@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 import pytest
 
-from nearvote_kernels import METRIC_NAMES, Queries, Rows, Space, metric_named
+from nearvote_kernels import METRIC_NAMES, Filter, Live, Queries, Rows, Space, metric_named
 from tests import hard_data, reference
 from tests.conftest import backend_named
 
@@ -40,6 +40,32 @@ def test_cpu_verifies_few_rows_when_threads_share_a_large_index(make, n_values, 
     assert np.array_equal(found.keys[:3], expected[0])
     assert np.array_equal(found.rows[:3], expected[1])
     assert found.verified.mean() < 0.03 * len(values)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "faiss"])
+@pytest.mark.parametrize("n_values", [3, 40])
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_filter_that_few_rows_pass_costs_few_rows(backend, n_values, outside):
+    values, queries = hard_data.rows_and_queries(hard_data.gaussian, 20_000, n_values, 40)
+    tags = np.stack([np.arange(20_000) % 2, np.random.default_rng(0).permutation(20_000)], axis=1)
+    low = np.stack([np.zeros(40, int), np.arange(40)], axis=1)
+    high = np.stack([np.arange(40) % 2, 20_000 - np.arange(40) if outside else 2 * np.arange(40) - 3], axis=1)
+    high[-1, 1] = 9000  # This one is searched for, in the same batch.
+    index = backend_named(backend).build(Rows(values, tags=tags), Space(metric_named("euclidean"), np.ones(n_values)))
+    live = Live(np.arange(20_000) % 7 > 0)
+    found = index.search(Queries(queries, filter=Filter.of(low, high, [False, outside])), 10, live)
+    passes = (((low[:, None] <= tags) & (tags <= high[:, None])) != [False, outside]).all(axis=2) & live.mask
+    reference.assert_same_neighbors(found, reference.nearest(reference.keys(values, queries), 10, passes))
+    assert found.verified[:35].max() < 100
+
+
+def test_the_tree_skips_regions_whose_tags_cannot_pass():
+    values = np.random.default_rng(0).random((50_000, 3))
+    rows, queries = Rows(values, tags=values[:, :1] > 0.9), values[:20] / 10
+    index = backend_named("cpu").build(rows, Space(metric_named("euclidean"), np.ones(3)))
+    found = index.search(Queries(queries, filter=Filter.of(np.zeros((20, 1)), 0, True)), 5)
+    reference.assert_same_neighbors(found, reference.nearest(reference.keys(values, queries), 5, values[:, 0] > 0.9))
+    assert found.verified.max() < 2000
 
 
 @pytest.mark.parametrize("p", [1.01, 1.5, 2.3, 7, 31.9])

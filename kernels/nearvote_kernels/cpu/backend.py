@@ -15,9 +15,10 @@ from ..layout.copies import copy_limit, count_copies
 from ..layout.points import Points
 from ..layout.shells import ERROR, OUTER, TILE_ROWS, arrange, quantise
 from ..layout.survey import Survey, may_be_narrow
-from ..layout.tree import build_tree
+from ..layout.tree import build_tree, tag_boxes
 from ..parallel import N_THREADS, blocks, run_all
 from ..rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
+from ..selective import Selective
 from ..space import Space
 from .best import CHEBYSHEV, HAMMING, MINKOWSKI, SCREENED, TABLE
 from .panels import INSTRUCTIONS, PANEL_ROWS
@@ -61,7 +62,7 @@ class _CpuIndex(Index):
 
     def __init__(self, rows: Rows, points: Points) -> None:
         super().__init__(rows, points.space, points.lengths)
-        self._columns = points.columns
+        self._columns, self._selective = points.columns, Selective()
 
     def _pack_table(self, order: Array) -> Packed:
         rows, space = self.rows, self.space
@@ -85,7 +86,8 @@ class _CpuIndex(Index):
         )
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
-        return ranked_as_on_host(self, queries, k, live, partial(self._run, live, copy_limit(queries, k, live)))
+        run = partial(self._run, live, copy_limit(queries, k, live))
+        return self._selective.search(self, queries, k, live, partial(ranked_as_on_host, self, live=live, search=run))
 
     @abstractmethod
     def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors: ...
@@ -130,6 +132,7 @@ class TreeIndex(_CpuIndex):
         self._tree = TREE.pack(
             leaves=leaves.view(np.uint8),
             boxes=boxes,
+            tag_boxes=tag_boxes(rows.tags, members, FAN_OUT),
             first_copy=tree.first_copy,
             level_starts=tree.level_starts,
             n_levels=len(tree.level_starts),

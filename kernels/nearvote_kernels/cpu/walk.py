@@ -33,6 +33,7 @@ LEAF_ROWS = 32
 TREE = Struct(
     leaves=[uint8],  # (n_leaves, n_columns, LEAF_ROWS) floats or doubles
     boxes=[float64],
+    tag_boxes=[int64],
     first_copy=[int32],
     level_starts=[int64],
     n_levels=int64,
@@ -150,6 +151,18 @@ def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
         prefetch(advance(start, offset))
 
 
+@inlined
+def _may_pass(table: Record, tree: Record, batch: Record, query: int, family: int, child: int) -> bool:
+    """Whether the tags under a node leave room for a row that passes the query's filter."""
+    for t in range(table.n_tags):
+        allowed = advance(batch.ranges, 3 * (query * table.n_tags + t))
+        corner = advance(tree.tag_boxes, (2 * family * table.n_tags + t) * FAN_OUT + child)
+        low, high = corner[0], corner[table.n_tags * FAN_OUT]
+        if allowed[0] <= low and high <= allowed[1] if allowed[2] else high < allowed[0] or allowed[1] < low:
+            return False
+    return True
+
+
 @compiled()
 def _walk_one(
     table: Record, tree: Record, batch: Record, query: int, nodes: Pointer, boxes: Pointer, spare: Pointer
@@ -175,6 +188,8 @@ def _walk_one(
             child = lowest_bit(children)
             children &= children - 1
             if tree.first_copy[family * FAN_OUT + child] >= batch.copy_limit:
+                continue
+            if batch.has_filter and not _may_pass(table, tree, batch, query, family, child):
                 continue
             if bound < np.inf:
                 _prefetch_node(table, tree, level - 1, node * FAN_OUT + child)

@@ -49,16 +49,32 @@ def build_tree(points: Points, copies: Array, leaf_rows: int, fan_out: int) -> T
 
     points.each_block(bound, n_leaves, leaf_rows)
     low[np.isnan(low)], high[np.isnan(high)] = -np.inf, np.inf  # A missing value is near any other.
-    first = first_copies(copies, leaves)
-    boxes, firsts = list[Array](), list[Array]()
-    while len(first) > 1 or len(boxes) < 2:
-        low, high = _families(low, fan_out, mode="edge"), _families(high, fan_out, mode="edge")
-        first = _families(first, fan_out, constant_values=NO_LIMIT)
-        boxes.append(np.stack([low, high], axis=1).transpose(0, 1, 3, 2))
-        firsts.append(first)
-        low, high, first = low.min(axis=1), high.max(axis=1), first.min(axis=1)
+    firsts = _levels(first_copies(copies, leaves), np.minimum, fan_out, constant_values=NO_LIMIT)
     starts = np.cumsum([0] + [len(level) for level in firsts[:-1]])
-    return Tree(order, np.ascontiguousarray(np.concatenate(boxes)), np.concatenate(firsts), starts)
+    return Tree(order, _boxes(low, high, fan_out), np.concatenate(firsts), starts)
+
+
+def tag_boxes(tags: Array, leaves: Array, fan_out: int) -> Array:
+    """As `Tree.boxes`, of the tags. `leaves` (n_leaves, leaf_rows) has their rows."""
+    low, high = np.empty((2, len(leaves), tags.shape[1]), np.int64)
+    for block in blocks(len(leaves), 2048 // max(1, tags.shape[1])):
+        members = tags[np.where(leaves[block] == NO_ROW, leaves[block, :1], leaves[block]).T]
+        low[block], high[block] = members.min(axis=0), members.max(axis=0)
+    return _boxes(low, high, fan_out)
+
+
+def _boxes(low: Array, high: Array, fan_out: int) -> Array:
+    corners = _levels(low, np.minimum, fan_out, mode="edge"), _levels(high, np.maximum, fan_out, mode="edge")
+    return np.ascontiguousarray(np.stack(list(map(np.concatenate, corners)), axis=1).transpose(0, 1, 3, 2))
+
+
+def _levels(nodes: Array, fold: np.ufunc, fan_out: int, **padding: Any) -> list[Array]:
+    """The families of each level, from a value for each leaf."""
+    levels = list[Array]()
+    while len(nodes) > 1 or len(levels) < 2:
+        levels.append(_families(nodes, fan_out, **padding))
+        nodes = fold.reduce(levels[-1], axis=1)
+    return levels
 
 
 def _families(nodes: Array, fan_out: int, **padding: Any) -> Array:

@@ -6,6 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable
 from itertools import pairwise
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,11 @@ class ShardedIndex(Index):
             _log.error("shards could not be loaded: %s", error)
             self._resting_until = time.monotonic() + _RETRY_SECONDS
 
-    def _ask(self, question_for: Callable[[_Shard], tuple[Any, ...] | None]) -> list[tuple[slice, Any]]:
-        """Each shard's rows with its answer. A shard whose question is None is not asked."""
+    def _ask(self, question_for: Callable[[_Shard], methodcaller | None]) -> list[tuple[slice, Any]]:
+        """Each shard's rows with its answer. A shard whose question is None is not asked.
+
+        A question is one object, since Dask frames each argument on its own.
+        """
         while True:
             shards = self._shards
             if (gone_for := time.monotonic() - min(shard.worker.lost_at for shard in shards)) > WAIT_SECONDS:
@@ -88,7 +92,7 @@ class ShardedIndex(Index):
             if gone_for >= 0:
                 time.sleep(0.02)
                 continue
-            asked = {shard: ("ask", shard.name, *question) for shard in shards if (question := question_for(shard))}
+            asked = {shard: ("ask", shard.name, question) for shard in shards if (question := question_for(shard))}
             answers = _call_all(asked)
             if not any(answer is None for answer in answers):
                 return [(shard.rows, answer) for shard, answer in zip(asked, answers, strict=True)]
@@ -98,10 +102,10 @@ class ShardedIndex(Index):
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         name = self._mask_names.setdefault(live, uuid.uuid4().hex) if live else ""
 
-        def question_for(shard: _Shard) -> tuple[Any, ...]:
+        def question_for(shard: _Shard) -> methodcaller:
             bits = np.packbits(live.mask[shard.rows]) if live and shard.mask_name != name else None
             shard.mask_name, n_rows = name, shard.rows.stop - shard.rows.start
-            return "search", queries, min(k, n_rows), name, bits, n_rows
+            return methodcaller("search", queries, min(k, n_rows), name, bits, n_rows)
 
         parts = [
             Neighbors(found.keys, np.where(found.rows == NO_ROW, NO_ROW, found.rows + run.start), found.verified)
@@ -115,9 +119,9 @@ class ShardedIndex(Index):
         def within(run: slice) -> Array:
             return np.flatnonzero((run.start <= rows) & (rows < run.stop))
 
-        def question_for(shard: _Shard) -> tuple[Any, ...] | None:
+        def question_for(shard: _Shard) -> methodcaller | None:
             own = rows[within(shard.rows)] - shard.rows.start
-            return (method, own, *arguments) if len(own) else None
+            return methodcaller(method, own, *arguments) if len(own) else None
 
         return [(within(run), answer) for run, answer in self._ask(question_for)] if len(rows) else []
 

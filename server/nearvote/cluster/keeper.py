@@ -7,6 +7,7 @@ import asyncio
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -120,9 +121,9 @@ class Keeper:
         self._held[name] = await asyncio.to_thread(shared)
         return self._backend.name
 
-    async def ask(self, name: str, method: str, *arguments: Any) -> Any:
+    async def ask(self, name: str, question: Callable[[_Shard], Any]) -> Any:
         self._started[call := object()] = time.monotonic()
         try:
-            return await asyncio.to_thread(getattr(self._held[name], method), *arguments)
+            return await asyncio.to_thread(question, self._held[name])
         finally:
             del self._started[call]

@@ -28,7 +28,7 @@ from .turns import Turns, Waiter
 
 _SMALL_ROWS, _SMALL_CELLS = 64, 1 << 15
 _BATCH_SECONDS, _BATCH_ROWS = 0.05, (16, 512)
-_SLICE_SECONDS, _FIRST_SLICE = 0.3, 256
+_SLICE_SECONDS, _FIRST_SLICE = 0.3, (256, 4096)
 _HOLD_BACK = 4
 """While small calls keep coming, a slice waits up to this many times as long as the last one took."""
 _CAUTION = 1.25
@@ -51,6 +51,7 @@ class _Pace:
     rows: float = 1e-9
     calls: float = 1.0
     """The most in a batch."""
+    slice_rows: int = _FIRST_SLICE[0]
 
 
 class Batcher:
@@ -77,8 +78,11 @@ class Batcher:
         self._metrics.searched.inc(len(queries))
         return snapshot.search(queries, k, self._metrics.verified.inc)
 
+    def _pace_of(self, model: Model) -> _Pace:
+        return self._paces.get(model) or self._paces.setdefault(model, _Pace())
+
     def _share_a_batch(self, model: Model, snapshot: Snapshot, asked: Asked, call: Call) -> Answers:
-        pace = self._paces.get(model) or self._paces.setdefault(model, _Pace())
+        pace = self._pace_of(model)
         row_seconds = pace.seconds / pace.rows
         ticket = _Ticket(model, snapshot, asked, call, row_seconds * asked.question.n_rows)
         self._admit(ticket)
@@ -170,9 +174,10 @@ class Batcher:
             with self._lock:
                 self._bulk_bytes -= n_bytes
 
-    def paced(self, model: object, call: Call) -> Search:
-        """A search in the bulk lane, which stops soon after the call does."""
-        size, last_seconds = _FIRST_SLICE, 0.0
+    def paced(self, model: Model | str, call: Call) -> Search:
+        """A search in the bulk lane, which stops soon after the call does. A model that is being fitted goes by name."""
+        pace = _Pace() if isinstance(model, str) else self._pace_of(model)
+        size, last_seconds = min(pace.slice_rows, _FIRST_SLICE[1]), 0.0
 
         def search(snapshot: Snapshot, queries: Queries, k: int) -> Found:
             nonlocal size, last_seconds
@@ -191,10 +196,8 @@ class Batcher:
                     last_seconds = time.monotonic() - start
                 finally:
                     self._bulk.leave(model, [])
-                done, size = (
-                    done + len(piece),
-                    max(_BATCH_ROWS[0], int(len(piece) * _SLICE_SECONDS / (last_seconds + 1e-6))),
-                )
+                done += len(piece)
+                pace.slice_rows = size = max(_BATCH_ROWS[0], int(len(piece) * _SLICE_SECONDS / (last_seconds + 1e-6)))
             return parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts, strict=True)))
 
         return search
