@@ -175,7 +175,7 @@ class Batcher:
                 self._bulk_bytes -= n_bytes
 
     def paced(self, model: Model | str, call: Call) -> Search:
-        """A search in the bulk lane, which stops soon after the call does. A model that is being fitted goes by name."""
+        """A search in the bulk lane, which stops soon after the call does. A fit gives its name as the model."""
         pace = _Pace() if isinstance(model, str) else self._pace_of(model)
         size, last_seconds = min(pace.slice_rows, _FIRST_SLICE[1]), 0.0
 
