@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from nearvote_client import loadtest
+from tests.commands import run_command, written
 from tests.conftest import skip_without
 from tests.processes import ROOT, environment
 
@@ -31,6 +33,19 @@ def test_the_python_samples_print_what_they_say(client, page, capsys):
     printed, promised = capsys.readouterr().out.splitlines(), re.findall(r"print\(.*\)  # (.*)", code)
     assert promised
     assert [line for line in promised if not any(each.startswith(line) for each in printed)] == []
+
+
+def test_the_commands_run(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = (f"L{i},{20 + i % 41},{900 * i},{'good' if i % 41 + i / 5 > 30 else 'bad'}" for i in range(100))
+    for name in ("past.csv", "new.csv"):
+        (tmp_path / name).write_text("\n".join(["loan_id,age,income,outcome", *(rows := list(rows))]))
+    *commands, load_test = "".join(samples(ROOT / "docs/command-line.md", "sh")).splitlines()
+    for command in commands:
+        run_command(f"{command.removeprefix('nearvote ')} --server {client.server.address}")
+    assert len(written("scored.csv")) == 100
+    with pytest.raises(SystemExit, match=r"^0$"):
+        loadtest.main(load_test.replace("127.0.0.1:50051", client.server.address).split()[1:])
 
 
 def test_the_node_client(loans):

@@ -17,7 +17,9 @@ Files = Annotated[
     list[str],
     typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines, Parquet, xlsx or npy: paths, globs, or - for stdin."),
 ]
-IdOption = Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="The column that identifies a row.")]
+IdOption = Annotated[
+    str | None, typer.Option("--id", envvar="NEARVOTE_ID", metavar="COLUMN", help="The column that identifies a row.")
+]
 KOption = Annotated[int | None, typer.Option("--k", help="How many neighbours vote.", show_default="the model's")]
 WeightsOption = Annotated[str | None, typer.Option(help="uniform, distance or gaussian.")]
 AggregateOption = Annotated[str | None, typer.Option(help="For regression: mean or median.")]
