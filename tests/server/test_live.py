@@ -97,11 +97,11 @@ def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
     model, build = client.fit("m", np.arange(1000.0), ["old"] * 1000, k=1), Builder.build
     merging, written = threading.Event(), threading.Event()
 
-    def slow_build(self, parts, space):
+    def slow_build(*arguments):
         if threading.current_thread().name == "nearvote-upkeep":
             merging.set()
             written.wait(60)
-        return build(self, parts, space)
+        return build(*arguments)
 
     monkeypatch.setattr(Builder, "build", slow_build)
     model.upsert(np.arange(1000.0, 1500), ["old"] * 500)

@@ -1,5 +1,6 @@
 """The host memory that models may hold."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class Budget:
         with suppress(ResourceError):
             return attempt()
         with self.merging:
+            gc.collect()  # Any stray traceback can keep an old segment, and its charge, until then.
             return attempt()
 
     def take(self, n_bytes: int) -> None:
