@@ -20,7 +20,6 @@ lint: .venv/.tools
 
 bench: .venv/.tools
 	$(BIN)/python -m benchmarks.cpu
-	$(BIN)/python -m benchmarks.live
 
 # It installs nothing: it runs on whichever Python has CuPy.
 gpu-check:
