@@ -160,7 +160,7 @@ def test_a_killed_and_a_paused_worker_cause_no_wrong_answer_and_no_lost_row(clus
             os.kill(paused[1], signal.SIGCONT)
             stopping.set()
         assert [job.result() for job in jobs] == [None, None]
-        eventually(lambda: len(set(holders(front))) == 3, "both workers getting shards again")
+        eventually(lambda: len(set(holders(front))) == len(holders(front)) == 3, "both workers getting shards again")
         last_rows, is_live = versions[max(versions)]
         assert np.array_equal(model.rows().features[""][np.argsort(model.rows().ids)], last_rows[is_live])
     for version, distances in {(a.version, a.distances.tobytes()) for a in answers}:

@@ -43,7 +43,12 @@ class ShardedIndex(Index):
         super().__init__(rows, space, np.empty(0))
         self._point, self._workers, self._resting_until = point, workers, 0.0
         self._mask_names = weakref.WeakKeyDictionary[Live, str]()
-        self._shards = self._load([slice(0, len(rows))])
+        self._shards = self._spread()
+
+    def _spread(self) -> list[_Shard]:
+        workers, shards = set(self._workers.alive()), self._load([slice(0, len(self.rows))])
+        self._spread_over = workers
+        return shards
 
     def _load(self, runs: list[slice]) -> list[_Shard]:
         """Each run is spread over all the workers."""
@@ -66,14 +71,14 @@ class ShardedIndex(Index):
         return Order(self._point.uri, self._point.next_entry, Rows(*parts), self.space)
 
     def mend(self) -> None:
-        """Reload lost shards on the other workers, or give a share to workers that have none."""
+        """Reload lost shards on the other workers, or give workers that have joined their share."""
         kept = [shard for shard in self._shards if not shard.worker.is_lost]
         lost = [shard.rows for shard in self._shards if shard not in kept]
-        is_uneven = len({shard.worker for shard in kept}) < min(len(self._workers.alive()), len(self.rows))
-        if not (self._workers.alive() and (lost or is_uneven)) or time.monotonic() < self._resting_until:
+        alive = set(self._workers.alive())
+        if not (alive and (lost or alive - self._spread_over)) or time.monotonic() < self._resting_until:
             return
         try:
-            shards = kept + self._load(lost) if lost else self._load([slice(0, len(self.rows))])
+            shards = kept + self._load(lost) if lost else self._spread()
             self._shards = sorted(shards, key=lambda shard: shard.rows.start)
             _log.info("%d rows are now in %d shards", len(self.rows), len(shards))
         except Exception as error:

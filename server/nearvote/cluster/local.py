@@ -20,9 +20,10 @@ _CONFIG: dict[str, Any] = {
 
 
 @contextmanager
-def local_cluster(devices: list[str], security: Any = None) -> Iterator[Any]:
+def local_cluster(devices: list[str]) -> Iterator[Any]:
     """One worker process for each device. They are restarted if they die, and end with this process."""
-    security = security or distributed.Security.temporary()  # type: ignore[no-untyped-call]
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    security = distributed.Security.temporary()  # type: ignore[no-untyped-call]
     common = {"host": _LOOPBACK, "protocol": "tls", "security": security, "dashboard_address": f"{_LOOPBACK}:0"}
     threads = str(max(1, N_THREADS // len(devices)))
     workers = {
