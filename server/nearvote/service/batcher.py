@@ -1,4 +1,4 @@
-"""Decides when each search runs. A batch is whatever gathered while the last one ran, so a lone call never waits.
+"""Decides when each search runs. A batch is whatever gathered while the last one ran, so a quiet server adds no wait.
 
 There are two lanes, which run side by side. Small calls share batches in one. Large calls and long
 jobs take the other in slices, and hold back while the first is busy. In each, models take turns.
