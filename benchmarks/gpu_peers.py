@@ -1,6 +1,7 @@
 """The GPU peers, as functions from queries on the host to neighbours on the host, which is nearvote's job too."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -25,12 +26,14 @@ def build_peers(rows: np.ndarray) -> dict[str, Callable[[np.ndarray, int], np.nd
             blocks = torch.from_numpy(queries).to(device).to(resident.dtype).split(max(1, _SCORES_AT_ONCE // len(rows)))
             return torch.cat([torch.addmm(halves, block, resident.T).topk(k).indices for block in blocks]).cpu().numpy()
 
-        def flash(queries: np.ndarray, k: int, resident=resident) -> np.ndarray:
+        def flash(queries: np.ndarray, k: int, resident=resident, **options) -> np.ndarray:
             from flashlib import flash_knn
 
-            return flash_knn(torch.from_numpy(queries).to(device).to(resident.dtype), resident, k)[1].cpu().numpy()
+            placed = torch.from_numpy(queries).to(device).to(resident.dtype)
+            return flash_knn(placed, resident, k, **options)[1].cpu().numpy()
 
         peers[f"torch{suffix}"] = matmul
         if find_spec("flashlib"):
             peers[f"FlashLib{suffix}"] = flash
+            peers[f"FlashLib CuTe{suffix}"] = partial(flash, backend="cutedsl")  # It rarely picks this itself.
     return peers

@@ -105,7 +105,7 @@ def compare(name: str, index: object, peers: dict, queries: np.ndarray, k: int, 
             failures[contestant] = repr(error)[:200]
     running = {contestant: partial(searches[contestant], k=k) for contestant in wrong}
     times = race(running, [queries] * sized(60, 1), rounds=sized(2, 1), settle=0)
-    rivals = {peer: times[peer] for peer in ("torch", "FlashLib") if peer in times}
+    rivals = {peer: times[peer] for peer in ("torch", "FlashLib", "FlashLib CuTe") if peer in times}
     speedup = min(rivals.values(), default=0) / times["nearvote"]
     # A peer that refuses a shape has lost it, but one that is not installed has not been beaten.
     is_met = speedup >= 2 and "FlashLib" in peers and wrong["nearvote"] == 0
