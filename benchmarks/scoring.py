@@ -78,8 +78,8 @@ def against_the_pipeline() -> list[list[str]]:
     ]
 
 
-def against_the_engine() -> list[str]:
-    rows, queries = gaussian(1_000_000, 128, 30_000)
+def against_the_engine(n_queries: int) -> list[str]:
+    rows, queries = gaussian(1_000_000, 128, n_queries)
     np.save("rows.npy", rows)
     np.save("labels.npy", np.arange(len(rows)) % 10)
     pd.DataFrame(queries).add_prefix("x").to_csv("queries.csv", index=False)
@@ -88,13 +88,14 @@ def against_the_engine() -> list[str]:
     with server_process("--in-memory", "--backend", "cpu") as server:
         command(f"fit wide rows.npy --target labels.npy --k 10 --server {server.address}")
         share = engine / command(f"score wide queries.csv --output wide.parquet --server {server.address}")[0]
-    return ["30,000 CSV rows on 1M × 128, against the bare search's rate", f"{share:.0%}", "80%", verdict(share >= 0.8)]
+    name = f"{n_queries:,} CSV rows on 1M × 128, against the bare search's {readable(engine)}"
+    return [name, f"{share:.0%}", "80%", verdict(share >= 0.8)]
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        lines = [against_the_engine(), *against_the_pipeline()]
+        lines = [against_the_engine(30_000), against_the_engine(150_000), *against_the_pipeline()]
     publish("scoring", text := markdown_table(["Measure", "Result", "Target", ""], lines))
     print(text)
 

@@ -84,9 +84,10 @@ def overloaded(server: Connection, process: subprocess.Popen, model: Model, quer
         share, late = summary["calls_per_second"] / peak, tally.errors["DEADLINE_EXCEEDED"]
         result = f"{share:.0%} of peak in time; {tally.errors['RESOURCE_EXHAUSTED']:,} refused, {late:,} late"
         result += f", errors in {summary['error_p50_ms']:.0f} ms at p50" if tally.failed else ""
+        is_met = share >= 0.7 and late < 0.05 * summary["calls"]
         name = f"256 callers of {n_rows} row{'s' * (n_rows > 1)}, 200 ms deadline"
         lines += [
-            [name, result, "70%", verdict(share >= 0.7)],
+            [name, result, "70%, and under 5% late", verdict(is_met)],
             ["Idle after it", f"{idle:.1f} s", "1 s", verdict(idle <= 1)],
         ]
     return lines

@@ -161,6 +161,8 @@ def _take_hits(
             if table.is_squared:
                 squares = members.lengths[member] ** 2 + length * length
                 cross = 2 * members.scales[member] * tile[SCALE] * (scores[i] - members.biases[member])
+                if squares * (1 - MARGIN) - cross > (lists.reaches[own] + error) ** 2 * (1 + MARGIN):
+                    continue  # The test below, without its roots.
                 lower = np.sqrt(max(squares * (1 - MARGIN) - cross, 0.0))
                 upper = np.sqrt(squares * (1 + MARGIN) - cross)
             else:

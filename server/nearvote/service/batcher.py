@@ -31,7 +31,8 @@ _BATCH_SECONDS, _BATCH_ROWS = 0.05, (16, 512)
 _SLICE_SECONDS, _FIRST_SLICE = 0.3, (256, 4096)
 _HOLD_BACK = 4
 """While small calls keep coming, a slice waits up to this many times as long as the last one took."""
-_CAUTION = 1.25
+_CAUTION = 2.0
+"""The estimate leaves out gRPC's own queues, in both directions, and under load they take nearly as long."""
 _PAUSE_SECONDS, _MOST_PAUSES = 0.0003, 16
 
 
