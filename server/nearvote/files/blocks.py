@@ -16,7 +16,8 @@ from nearvote_client.wire import Array
 
 from ..features.cells import Faults, read_number
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 4 << 20
+"""Enough wide rows for an efficient search."""
 HEAD_ROWS = 100
 """The header must be among these."""
 _TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)

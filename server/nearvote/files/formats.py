@@ -32,7 +32,7 @@ def read_json_lines(stream: IO[bytes]) -> Iterator[Block]:
             texts.append(text)
             lines.append(number)
         n_bytes, n_empty = n_bytes + len(line), n_empty + (not text)
-        if n_bytes >= 2 * BLOCK_BYTES:
+        if n_bytes >= BLOCK_BYTES:
             yield _from_records(texts, lines, n_empty)
             texts, lines, n_bytes, n_empty = [], [], 0, 0
     yield _from_records(texts, lines, n_empty)
@@ -128,7 +128,7 @@ def load_matrix(path: Path) -> Array:
 
 def read_matrix(path: Path) -> Iterator[Block]:
     n_rows = len(matrix := load_matrix(path))
-    step = max(1, 4 * BLOCK_BYTES // max(32, matrix[:1].nbytes))
+    step = max(1, BLOCK_BYTES // max(32, matrix[:1].nbytes))
     for start in range(0, n_rows, step):
         rows = np.array(load_matrix(path)[start : start + step])  # A lasting map would keep every page resident.
         lines = np.arange(len(rows)) + start
