@@ -9,7 +9,7 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\)\..*
 demo: .venv/.product
 	$(BIN)/nearvote demo
 
-test: .venv/.tools .venv-stubs/.ready
+test: .venv/.tools
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.tools
@@ -25,20 +25,14 @@ bench: .venv/.tools
 gpu-check:
 	PYTHONPATH=client:kernels:server:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
-stubs: .venv-stubs/.ready
-	.venv-stubs/bin/python proto/generate.py client
+stubs: .venv/.tools
+	$(BIN)/python proto/generate.py client
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP) 'pip>=25.1'
 	$(BIN)/python $(PIP) -e '.$(CUDA)'
 	touch $@
 
 .venv/.tools: .venv/.product
 	$(BIN)/python $(PIP) --group dev
-	touch $@
-
-.venv-stubs/.ready: .venv/.product
-	$(PYTHON) -m venv .venv-stubs
-	$(BIN)/python -m pip --python .venv-stubs/bin/python install --quiet --group stubs
 	touch $@

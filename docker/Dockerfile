@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f docker/Dockerfile --target cpu -t nearvote .
-FROM python:3.13-slim AS base
+FROM python:3.15-slim AS base
 RUN useradd --uid 10001 --home-dir /data nearvote && install -d -o nearvote -m 700 /data
 # Kernels are compiled for the machine that runs them, and kept beside the data.
 ENV NEARVOTE_HOST=0.0.0.0 NUMBA_CACHE_DIR=/data/cache/numba CUPY_CACHE_DIR=/data/cache/cupy

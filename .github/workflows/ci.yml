@@ -9,12 +9,15 @@ jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 20
-    strategy:
-      matrix:
-        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          # The last is the default. The GPU check is rehearsed on the first.
+          python-version: |
+            3.12
+            3.15
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 26
       - run: .ci/run

@@ -3,9 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
 
 
 def _count_threads() -> int:
@@ -22,7 +19,7 @@ def blocks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def run_all(work: Callable[[_Item], object], items: Sequence[_Item], threads: int = N_THREADS) -> None:
+def run_all[Item](work: Callable[[Item], object], items: Sequence[Item], threads: int = N_THREADS) -> None:
     """Call `work` on each item. The caller works too, so nested and concurrent calls cannot starve."""
     pending = iter(items)
 

@@ -22,7 +22,7 @@ def as_values(values: ArrayLike) -> Array:
 
 
 def _per_row(name: str, array: ArrayLike | None, n_rows: int, dtype: type) -> Array:
-    matrix = np.empty((n_rows, 0), dtype) if array is None else np.ascontiguousarray(array, dtype)
+    matrix: Array = np.empty((n_rows, 0), dtype) if array is None else np.ascontiguousarray(array, dtype)
     if matrix.ndim != 2 or len(matrix) != n_rows:
         raise ValueError(f"{name} must be a matrix of {n_rows} rows, not of shape {matrix.shape}")
     return matrix

@@ -30,8 +30,10 @@ COLUMNS = dict(zip(HEADER, map(list, zip(*ROWS, strict=True)), strict=True))
 def text(separator=",", spell=None, header=HEADER, end="\n", missing="", **options):
     """`spell` maps a type to how its cells are written."""
     rows = [[missing if c is None else (spell or {}).get(type(c), str)(c) for c in row] for row in ROWS]
-    csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator=end, **options).writerows([header, *rows])
-    return buffer.getvalue()
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter=separator, lineterminator="\r\n", **options)
+    writer.writerows([header, *rows])
+    return buffer.getvalue().replace("\r\n", end)
 
 
 def numbers(spell):

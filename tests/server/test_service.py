@@ -4,6 +4,7 @@ import asyncio
 import filecmp
 import itertools
 import subprocess
+import sys
 import threading
 import time
 import tracemalloc
@@ -35,7 +36,7 @@ from nearvote_client import (
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.v1.service_pb2_grpc import NearVoteStub
 from tests import reference
-from tests.conftest import backend_named, eventually, serving, skip_without
+from tests.conftest import backend_named, eventually, serving
 from tests.processes import ROOT
 
 X, Y = np.arange(20.0).reshape(10, 2), list("ababababab")
@@ -296,9 +297,7 @@ def test_the_async_client(client):
 
 
 def test_the_stubs_match_the_contract(tmp_path):
-    generator = ROOT / ".venv-stubs" / "bin" / "python"
-    skip_without(generator.exists(), "the pinned generator, which `make test` installs")
-    subprocess.run([generator, ROOT / "proto" / "generate.py", tmp_path], check=True)
+    subprocess.run([sys.executable, ROOT / "proto" / "generate.py", tmp_path], check=True)
     fresh = list(tmp_path.rglob("*.py*"))
     assert len(fresh) == 9
     assert all(filecmp.cmp(path, ROOT / "client" / path.relative_to(tmp_path), shallow=False) for path in fresh)

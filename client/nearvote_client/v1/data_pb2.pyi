@@ -3,29 +3,29 @@
 isort:skip_file
 How arrays and tables travel."""
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
-import google.protobuf.struct_pb2
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _DataType:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _DataTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_DataType.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _DataTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DataType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     DATA_TYPE_UNSPECIFIED: _DataType.ValueType  # 0
     DATA_TYPE_FLOAT32: _DataType.ValueType  # 1
     DATA_TYPE_FLOAT64: _DataType.ValueType  # 2
@@ -49,135 +49,153 @@ DATA_TYPE_TEXT: DataType.ValueType  # 5
 """In `Array.text`."""
 DATA_TYPE_TIME: DataType.ValueType  # 6
 """Microseconds since 1970-01-01T00:00:00 UTC, as int64."""
-global___DataType = DataType
+Global___DataType: _TypeAlias = DataType  # noqa: Y015
 
-@typing.final
-class Array(google.protobuf.message.Message):
+@_typing.final
+class Array(_message.Message):
     """A vector or a matrix, in row-major order. A missing number is NaN, and a missing time is the lowest int64."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TYPE_FIELD_NUMBER: builtins.int
-    SHAPE_FIELD_NUMBER: builtins.int
-    DATA_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    type: global___DataType.ValueType
-    data: builtins.bytes
+    TYPE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    type: Global___DataType.ValueType
+    data: _builtins.bytes
     """The elements, little-endian. For text it may be empty, and `text` then has the elements. Otherwise it
     holds int32 positions in `text`, with -1 for a missing one. Predictions and ids never come that way.
     """
-    @property
-    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One or two sizes. The first is the number of rows."""
 
-    @property
-    def text(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @_builtins.property
+    def text(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        type: global___DataType.ValueType = ...,
-        shape: collections.abc.Iterable[builtins.int] | None = ...,
-        data: builtins.bytes = ...,
-        text: collections.abc.Iterable[builtins.str] | None = ...,
+        type: Global___DataType.ValueType = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        data: _builtins.bytes = ...,
+        text: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "shape", b"shape", "text", b"text", "type", b"type"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "shape", b"shape", "text", b"text", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Array = Array
+Global___Array: _TypeAlias = Array  # noqa: Y015
 
-@typing.final
-class Column(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Column(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    VALUES_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    @property
-    def values(self) -> global___Array: ...
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def values(self) -> Global___Array: ...
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        values: global___Array | None = ...,
+        name: _builtins.str = ...,
+        values: Global___Array | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["values", b"values"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "values", b"values"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Column = Column
+Global___Column: _TypeAlias = Column  # noqa: Y015
 
-@typing.final
-class Table(google.protobuf.message.Message):
+@_typing.final
+class Table(_message.Message):
     """Columns with the same number of rows. A column that is a matrix is a vector feature. A bare
     matrix is one column with no name.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    COLUMNS_FIELD_NUMBER: builtins.int
-    @property
-    def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Column]: ...
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]: ...
     def __init__(
         self,
         *,
-        columns: collections.abc.Iterable[global___Column] | None = ...,
+        columns: _abc.Iterable[Global___Column] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Table = Table
+Global___Table: _TypeAlias = Table  # noqa: Y015
 
-@typing.final
-class Cell(google.protobuf.message.Message):
+@_typing.final
+class Cell(_message.Message):
     """One value, for callers that read JSON."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NUMBER_FIELD_NUMBER: builtins.int
-    INTEGER_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    BOOLEAN_FIELD_NUMBER: builtins.int
-    number: builtins.float
-    integer: builtins.int
-    text: builtins.str
+    NUMBER_FIELD_NUMBER: _builtins.int
+    INTEGER_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    BOOLEAN_FIELD_NUMBER: _builtins.int
+    number: _builtins.float
+    integer: _builtins.int
+    text: _builtins.str
     """Also a time, in ISO 8601."""
-    boolean: builtins.bool
+    boolean: _builtins.bool
     def __init__(
         self,
         *,
-        number: builtins.float = ...,
-        integer: builtins.int = ...,
-        text: builtins.str = ...,
-        boolean: builtins.bool = ...,
+        number: _builtins.float = ...,
+        integer: _builtins.int = ...,
+        text: _builtins.str = ...,
+        boolean: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["boolean", b"boolean", "integer", b"integer", "kind", b"kind", "number", b"number", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boolean", b"boolean", "integer", b"integer", "kind", b"kind", "number", b"number", "text", b"text"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["number", "integer", "text", "boolean"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "integer", b"integer", "kind", b"kind", "number", b"number", "text", b"text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "integer", b"integer", "kind", b"kind", "number", b"number", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["number", "integer", "text", "boolean"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-global___Cell = Cell
+Global___Cell: _TypeAlias = Cell  # noqa: Y015
 
-@typing.final
-class PlainRow(google.protobuf.message.Message):
+@_typing.final
+class PlainRow(_message.Message):
     """One query row, for callers that write JSON. Set one of the two fields, the same in every row.
     A null is a missing value, a date is text in ISO 8601, and a vector is a list.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VALUES_FIELD_NUMBER: builtins.int
-    FIELDS_FIELD_NUMBER: builtins.int
-    @property
-    def values(self) -> google.protobuf.struct_pb2.ListValue:
+    VALUES_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _struct_pb2.ListValue:
         """All the features, in the model's order."""
 
-    @property
-    def fields(self) -> google.protobuf.struct_pb2.Struct:
+    @_builtins.property
+    def fields(self) -> _struct_pb2.Struct:
         """The features by name."""
 
     def __init__(
         self,
         *,
-        values: google.protobuf.struct_pb2.ListValue | None = ...,
-        fields: google.protobuf.struct_pb2.Struct | None = ...,
+        values: _struct_pb2.ListValue | None = ...,
+        fields: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["fields", b"fields", "values", b"values"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fields", b"fields", "values", b"values"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "values", b"values"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___PlainRow = PlainRow
+Global___PlainRow: _TypeAlias = PlainRow  # noqa: Y015

@@ -19,660 +19,731 @@ Failures use these status codes, with a message that names the cause:
   UNAVAILABLE          the GPU or the storage has failed, or the server is stopping
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import nearvote_client.v1.data_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from nearvote_client.v1 import data_pb2 as _data_pb2
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class Settings(google.protobuf.message.Message):
+DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class Settings(_message.Message):
     """How neighbours become a prediction. A field that is not set keeps the model's value, or at fit the default."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    K_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    BANDWIDTH_FIELD_NUMBER: builtins.int
-    TIES_FIELD_NUMBER: builtins.int
-    AGGREGATE_FIELD_NUMBER: builtins.int
-    CLASS_WEIGHTS_FIELD_NUMBER: builtins.int
-    k: builtins.int
+    K_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_FIELD_NUMBER: _builtins.int
+    TIES_FIELD_NUMBER: _builtins.int
+    AGGREGATE_FIELD_NUMBER: _builtins.int
+    CLASS_WEIGHTS_FIELD_NUMBER: _builtins.int
+    k: _builtins.int
     """Default 5. A query fails if this is more than the model's rows."""
-    weights: builtins.str
+    weights: _builtins.str
     """"uniform" (default), "distance" or "gaussian"."""
-    bandwidth: builtins.float
+    bandwidth: _builtins.float
     """The width of Gaussian weights. The default, 0, means each query's k-th distance."""
-    ties: builtins.str
+    ties: _builtins.str
     """Which of the classes with equal votes wins: "first" in sorted order (default), the "nearest",
     or the one with the least "summed" distance.
     """
-    aggregate: builtins.str
+    aggregate: _builtins.str
     """For regression: "mean" (default) or "median"."""
-    @property
-    def class_weights(self) -> global___ClassWeights: ...
+    @_builtins.property
+    def class_weights(self) -> Global___ClassWeights: ...
     def __init__(
         self,
         *,
-        k: builtins.int | None = ...,
-        weights: builtins.str | None = ...,
-        bandwidth: builtins.float | None = ...,
-        ties: builtins.str | None = ...,
-        aggregate: builtins.str | None = ...,
-        class_weights: global___ClassWeights | None = ...,
+        k: _builtins.int | None = ...,
+        weights: _builtins.str | None = ...,
+        bandwidth: _builtins.float | None = ...,
+        ties: _builtins.str | None = ...,
+        aggregate: _builtins.str | None = ...,
+        class_weights: Global___ClassWeights | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_aggregate", b"_aggregate"]) -> typing.Literal["aggregate"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_bandwidth", b"_bandwidth"]) -> typing.Literal["bandwidth"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_k", b"_k"]) -> typing.Literal["k"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_ties", b"_ties"]) -> typing.Literal["ties"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_weights", b"_weights"]) -> typing.Literal["weights"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aggregate", b"_aggregate", "_bandwidth", b"_bandwidth", "_k", b"_k", "_ties", b"_ties", "_weights", b"_weights", "aggregate", b"aggregate", "bandwidth", b"bandwidth", "class_weights", b"class_weights", "k", b"k", "ties", b"ties", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__aggregate: _TypeAlias = _typing.Literal["aggregate"]  # noqa: Y015
+    _WhichOneofArgType__aggregate: _TypeAlias = _typing.Literal["_aggregate", b"_aggregate"]  # noqa: Y015
+    _WhichOneofReturnType__bandwidth: _TypeAlias = _typing.Literal["bandwidth"]  # noqa: Y015
+    _WhichOneofArgType__bandwidth: _TypeAlias = _typing.Literal["_bandwidth", b"_bandwidth"]  # noqa: Y015
+    _WhichOneofReturnType__k: _TypeAlias = _typing.Literal["k"]  # noqa: Y015
+    _WhichOneofArgType__k: _TypeAlias = _typing.Literal["_k", b"_k"]  # noqa: Y015
+    _WhichOneofReturnType__ties: _TypeAlias = _typing.Literal["ties"]  # noqa: Y015
+    _WhichOneofArgType__ties: _TypeAlias = _typing.Literal["_ties", b"_ties"]  # noqa: Y015
+    _WhichOneofReturnType__weights: _TypeAlias = _typing.Literal["weights"]  # noqa: Y015
+    _WhichOneofArgType__weights: _TypeAlias = _typing.Literal["_weights", b"_weights"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__aggregate) -> _WhichOneofReturnType__aggregate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bandwidth) -> _WhichOneofReturnType__bandwidth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__k) -> _WhichOneofReturnType__k | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ties) -> _WhichOneofReturnType__ties | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weights) -> _WhichOneofReturnType__weights | None: ...
 
-global___Settings = Settings
+Global___Settings: _TypeAlias = Settings  # noqa: Y015
 
-@typing.final
-class ClassWeights(google.protobuf.message.Message):
+@_typing.final
+class ClassWeights(_message.Message):
     """Multiplies each neighbour's vote. With neither field set, all classes count alike."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class GivenEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class GivenEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    BALANCED_FIELD_NUMBER: builtins.int
-    GIVEN_FIELD_NUMBER: builtins.int
-    balanced: builtins.bool
+    BALANCED_FIELD_NUMBER: _builtins.int
+    GIVEN_FIELD_NUMBER: _builtins.int
+    balanced: _builtins.bool
     """Each class's weight is in inverse proportion to its rows."""
-    @property
-    def given(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def given(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By label: "fraud", "7" or "true". Other classes get 1."""
 
     def __init__(
         self,
         *,
-        balanced: builtins.bool = ...,
-        given: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        balanced: _builtins.bool = ...,
+        given: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["balanced", b"balanced", "given", b"given"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced", b"balanced", "given", b"given"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ClassWeights = ClassWeights
+Global___ClassWeights: _TypeAlias = ClassWeights  # noqa: Y015
 
-@typing.final
-class TrainingRows(google.protobuf.message.Message):
+@_typing.final
+class TrainingRows(_message.Message):
     """Some training rows. Every chunk of a stream has the same columns."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    FEATURES_FIELD_NUMBER: builtins.int
-    TARGETS_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    ATTRIBUTES_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    UNLABELLED_FIELD_NUMBER: builtins.int
-    @property
-    def features(self) -> nearvote_client.v1.data_pb2.Table: ...
-    @property
-    def targets(self) -> nearvote_client.v1.data_pb2.Table:
+    FEATURES_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    UNLABELLED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def features(self) -> _data_pb2.Table: ...
+    @_builtins.property
+    def targets(self) -> _data_pb2.Table:
         """One column for each target. A row that is missing one is left out, and counted."""
 
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array:
         """Integers or text, each at most once in a call. Without them, ids count up from 0."""
 
-    @property
-    def attributes(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def attributes(self) -> _data_pb2.Table:
         """Columns that filters can use, and that play no part in the distance."""
 
-    @property
-    def weights(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def weights(self) -> _data_pb2.Array:
         """Positive numbers that multiply the rows' votes. Only a model that was fitted with them takes them."""
 
-    @property
-    def unlabelled(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def unlabelled(self) -> _data_pb2.Array:
         """Booleans: the rows that have no target, for types that cannot show that themselves."""
 
     def __init__(
         self,
         *,
-        features: nearvote_client.v1.data_pb2.Table | None = ...,
-        targets: nearvote_client.v1.data_pb2.Table | None = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        attributes: nearvote_client.v1.data_pb2.Table | None = ...,
-        weights: nearvote_client.v1.data_pb2.Array | None = ...,
-        unlabelled: nearvote_client.v1.data_pb2.Array | None = ...,
+        features: _data_pb2.Table | None = ...,
+        targets: _data_pb2.Table | None = ...,
+        ids: _data_pb2.Array | None = ...,
+        attributes: _data_pb2.Table | None = ...,
+        weights: _data_pb2.Array | None = ...,
+        unlabelled: _data_pb2.Array | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "features", b"features", "ids", b"ids", "targets", b"targets", "unlabelled", b"unlabelled", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TrainingRows = TrainingRows
+Global___TrainingRows: _TypeAlias = TrainingRows  # noqa: Y015
 
-@typing.final
-class FitHeader(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class FitHeader(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class FeatureWeightsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class FeatureWeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    MODEL_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    REPLACE_FIELD_NUMBER: builtins.int
-    SETTINGS_FIELD_NUMBER: builtins.int
-    TASK_FIELD_NUMBER: builtins.int
-    METRIC_FIELD_NUMBER: builtins.int
-    P_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    FEATURES_FIELD_NUMBER: builtins.int
-    CATEGORIES_FIELD_NUMBER: builtins.int
-    FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
-    PCA_FIELD_NUMBER: builtins.int
-    K_RULE_FIELD_NUMBER: builtins.int
-    model: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    REPLACE_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    P_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    CATEGORIES_FIELD_NUMBER: _builtins.int
+    FEATURE_WEIGHTS_FIELD_NUMBER: _builtins.int
+    PCA_FIELD_NUMBER: _builtins.int
+    K_RULE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
     """1 to 128 letters, digits, '_', '-' and '.', starting with a letter or a digit."""
-    request_id: builtins.str
+    request_id: _builtins.str
     """Optional, and at most 128 characters. A write that repeats a request id changes nothing, and
     gets the first reply. A model remembers ids for 24 hours, up to the latest 200,000.
     """
-    replace: builtins.bool
+    replace: _builtins.bool
     """Whether to replace a model of this name. That one answers until this one is ready."""
-    task: builtins.str
+    task: _builtins.str
     """"classify" or "regress". If empty, text and booleans classify and fractions regress. Whole
     numbers classify if there are at most 20 values with 5 rows each on average; otherwise the fit fails.
     """
-    metric: builtins.str
+    metric: _builtins.str
     """"euclidean" (default), "cosine", "manhattan", "chebyshev", "minkowski", "hamming" or "gower"."""
-    p: builtins.float
+    p: _builtins.float
     """Minkowski's power. Default 2."""
-    scale: builtins.str
+    scale: _builtins.str
     """"standard", "minmax", "robust" or "none". The default, "auto", standardises named columns and
     leaves matrices as they are; under Gower it is "minmax".
     """
-    pca: builtins.int
+    pca: _builtins.int
     """If set, the scaled numbers are replaced by this many principal components."""
-    k_rule: builtins.str
+    k_rule: _builtins.str
     """Instead of `settings.k`: "sqrt" of the number of rows, or "auto", which tunes it by leave-one-out
     balanced accuracy or RMSE.
     """
-    @property
-    def settings(self) -> global___Settings: ...
-    @property
-    def features(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The columns to use. If empty: all but those that are constant or only identify a row."""
 
-    @property
-    def categories(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Columns to treat as categories, whatever they hold."""
 
-    @property
-    def feature_weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def feature_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By name, or in a bare matrix by column number. A difference in that feature is multiplied by this."""
 
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        request_id: builtins.str = ...,
-        replace: builtins.bool = ...,
-        settings: global___Settings | None = ...,
-        task: builtins.str = ...,
-        metric: builtins.str = ...,
-        p: builtins.float | None = ...,
-        scale: builtins.str = ...,
-        features: collections.abc.Iterable[builtins.str] | None = ...,
-        categories: collections.abc.Iterable[builtins.str] | None = ...,
-        feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-        pca: builtins.int = ...,
-        k_rule: builtins.str = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        replace: _builtins.bool = ...,
+        settings: Global___Settings | None = ...,
+        task: _builtins.str = ...,
+        metric: _builtins.str = ...,
+        p: _builtins.float | None = ...,
+        scale: _builtins.str = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
+        categories: _abc.Iterable[_builtins.str] | None = ...,
+        feature_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        pca: _builtins.int = ...,
+        k_rule: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p", b"_p", "categories", b"categories", "feature_weights", b"feature_weights", "features", b"features", "k_rule", b"k_rule", "metric", b"metric", "model", b"model", "p", b"p", "pca", b"pca", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_p", b"_p", "categories", b"categories", "feature_weights", b"feature_weights", "features", b"features", "k_rule", b"k_rule", "metric", b"metric", "model", b"model", "p", b"p", "pca", b"pca", "replace", b"replace", "request_id", b"request_id", "scale", b"scale", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__p: _TypeAlias = _typing.Literal["p"]  # noqa: Y015
+    _WhichOneofArgType__p: _TypeAlias = _typing.Literal["_p", b"_p"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__p) -> _WhichOneofReturnType__p | None: ...
 
-global___FitHeader = FitHeader
+Global___FitHeader: _TypeAlias = FitHeader  # noqa: Y015
 
-@typing.final
-class FitRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class FitRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    HEADER_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    last: builtins.bool
+    HEADER_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    last: _builtins.bool
     """Set in the last message. A stream that ends without it changes nothing."""
-    @property
-    def header(self) -> global___FitHeader:
+    @_builtins.property
+    def header(self) -> Global___FitHeader:
         """In the first message."""
 
-    @property
-    def rows(self) -> global___TrainingRows: ...
+    @_builtins.property
+    def rows(self) -> Global___TrainingRows: ...
     def __init__(
         self,
         *,
-        header: global___FitHeader | None = ...,
-        rows: global___TrainingRows | None = ...,
-        last: builtins.bool = ...,
+        header: Global___FitHeader | None = ...,
+        rows: Global___TrainingRows | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["header", b"header", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["header", b"header", "last", b"last", "rows", b"rows"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "last", b"last", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___FitRequest = FitRequest
+Global___FitRequest: _TypeAlias = FitRequest  # noqa: Y015
 
-@typing.final
-class UpsertRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class UpsertRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    model: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
     """In the first message, as is `request_id`."""
-    request_id: builtins.str
-    last: builtins.bool
+    request_id: _builtins.str
+    last: _builtins.bool
     """Set in the last message. A stream that ends without it changes nothing."""
-    @property
-    def rows(self) -> global___TrainingRows: ...
+    @_builtins.property
+    def rows(self) -> Global___TrainingRows: ...
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        request_id: builtins.str = ...,
-        rows: global___TrainingRows | None = ...,
-        last: builtins.bool = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        rows: Global___TrainingRows | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["last", b"last", "model", b"model", "request_id", b"request_id", "rows", b"rows"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "model", b"model", "request_id", b"request_id", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___UpsertRequest = UpsertRequest
+Global___UpsertRequest: _TypeAlias = UpsertRequest  # noqa: Y015
 
-@typing.final
-class DeleteRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DeleteRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    model: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
     """In the first message, as is `request_id`."""
-    request_id: builtins.str
-    last: builtins.bool
+    request_id: _builtins.str
+    last: _builtins.bool
     """Set in the last message. A stream that ends without it changes nothing."""
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array: ...
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array: ...
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        request_id: builtins.str = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        last: builtins.bool = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        ids: _data_pb2.Array | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ids", b"ids"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "last", b"last", "model", b"model", "request_id", b"request_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "last", b"last", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DeleteRequest = DeleteRequest
+Global___DeleteRequest: _TypeAlias = DeleteRequest  # noqa: Y015
 
-@typing.final
-class ConfigureRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ConfigureRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    SETTINGS_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    METRIC_FIELD_NUMBER: builtins.int
-    P_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    request_id: builtins.str
-    scale: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    P_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    request_id: _builtins.str
+    scale: _builtins.str
     """If either is set, the scaling is learned again from the rows that the model has now."""
-    metric: builtins.str
-    p: builtins.float
-    @property
-    def settings(self) -> global___Settings: ...
+    metric: _builtins.str
+    p: _builtins.float
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        request_id: builtins.str = ...,
-        settings: global___Settings | None = ...,
-        scale: builtins.str = ...,
-        metric: builtins.str = ...,
-        p: builtins.float | None = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        settings: Global___Settings | None = ...,
+        scale: _builtins.str = ...,
+        metric: _builtins.str = ...,
+        p: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p", b"_p", "metric", b"metric", "model", b"model", "p", b"p", "request_id", b"request_id", "scale", b"scale", "settings", b"settings"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_p", b"_p", "p", b"p", "settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_p", b"_p", "metric", b"metric", "model", b"model", "p", b"p", "request_id", b"request_id", "scale", b"scale", "settings", b"settings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__p: _TypeAlias = _typing.Literal["p"]  # noqa: Y015
+    _WhichOneofArgType__p: _TypeAlias = _typing.Literal["_p", b"_p"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__p) -> _WhichOneofReturnType__p | None: ...
 
-global___ConfigureRequest = ConfigureRequest
+Global___ConfigureRequest: _TypeAlias = ConfigureRequest  # noqa: Y015
 
-@typing.final
-class Receipt(google.protobuf.message.Message):
+@_typing.final
+class Receipt(_message.Message):
     """What a write did. It is durable, and every later query sees it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERSION_FIELD_NUMBER: builtins.int
-    INSERTED_FIELD_NUMBER: builtins.int
-    REPLACED_FIELD_NUMBER: builtins.int
-    DELETED_FIELD_NUMBER: builtins.int
-    FIRST_ID_FIELD_NUMBER: builtins.int
-    LEFT_OUT_FIELD_NUMBER: builtins.int
-    version: builtins.int
-    inserted: builtins.int
-    replaced: builtins.int
-    deleted: builtins.int
-    first_id: builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    INSERTED_FIELD_NUMBER: _builtins.int
+    REPLACED_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    FIRST_ID_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    inserted: _builtins.int
+    replaced: _builtins.int
+    deleted: _builtins.int
+    first_id: _builtins.int
     """If the rows came with no ids: they have this one and those after it, counting those left out."""
-    left_out: builtins.int
+    left_out: _builtins.int
     """Rows that had no target."""
     def __init__(
         self,
         *,
-        version: builtins.int = ...,
-        inserted: builtins.int = ...,
-        replaced: builtins.int = ...,
-        deleted: builtins.int = ...,
-        first_id: builtins.int | None = ...,
-        left_out: builtins.int = ...,
+        version: _builtins.int = ...,
+        inserted: _builtins.int = ...,
+        replaced: _builtins.int = ...,
+        deleted: _builtins.int = ...,
+        first_id: _builtins.int | None = ...,
+        left_out: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_first_id", b"_first_id", "first_id", b"first_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_first_id", b"_first_id", "deleted", b"deleted", "first_id", b"first_id", "inserted", b"inserted", "left_out", b"left_out", "replaced", b"replaced", "version", b"version"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_first_id", b"_first_id"]) -> typing.Literal["first_id"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_first_id", b"_first_id", "first_id", b"first_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_id", b"_first_id", "deleted", b"deleted", "first_id", b"first_id", "inserted", b"inserted", "left_out", b"left_out", "replaced", b"replaced", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__first_id: _TypeAlias = _typing.Literal["first_id"]  # noqa: Y015
+    _WhichOneofArgType__first_id: _TypeAlias = _typing.Literal["_first_id", b"_first_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__first_id) -> _WhichOneofReturnType__first_id | None: ...
 
-global___Receipt = Receipt
+Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
 
-@typing.final
-class Condition(google.protobuf.message.Message):
+@_typing.final
+class Condition(_message.Message):
     """Limits the training rows that a query may have as neighbours. Set `equal`, or `not_equal`, or
     bounds. Each array has one value for all the queries in the message, or one for each.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    COLUMN_FIELD_NUMBER: builtins.int
-    EQUAL_FIELD_NUMBER: builtins.int
-    NOT_EQUAL_FIELD_NUMBER: builtins.int
-    AT_LEAST_FIELD_NUMBER: builtins.int
-    ABOVE_FIELD_NUMBER: builtins.int
-    AT_MOST_FIELD_NUMBER: builtins.int
-    BELOW_FIELD_NUMBER: builtins.int
-    column: builtins.str
+    COLUMN_FIELD_NUMBER: _builtins.int
+    EQUAL_FIELD_NUMBER: _builtins.int
+    NOT_EQUAL_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    ABOVE_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    BELOW_FIELD_NUMBER: _builtins.int
+    column: _builtins.str
     """A target or an attribute, in at most one condition."""
-    @property
-    def equal(self) -> nearvote_client.v1.data_pb2.Array: ...
-    @property
-    def not_equal(self) -> nearvote_client.v1.data_pb2.Array: ...
-    @property
-    def at_least(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def equal(self) -> _data_pb2.Array: ...
+    @_builtins.property
+    def not_equal(self) -> _data_pb2.Array: ...
+    @_builtins.property
+    def at_least(self) -> _data_pb2.Array:
         """Bounds are for numbers and times."""
 
-    @property
-    def above(self) -> nearvote_client.v1.data_pb2.Array: ...
-    @property
-    def at_most(self) -> nearvote_client.v1.data_pb2.Array: ...
-    @property
-    def below(self) -> nearvote_client.v1.data_pb2.Array: ...
+    @_builtins.property
+    def above(self) -> _data_pb2.Array: ...
+    @_builtins.property
+    def at_most(self) -> _data_pb2.Array: ...
+    @_builtins.property
+    def below(self) -> _data_pb2.Array: ...
     def __init__(
         self,
         *,
-        column: builtins.str = ...,
-        equal: nearvote_client.v1.data_pb2.Array | None = ...,
-        not_equal: nearvote_client.v1.data_pb2.Array | None = ...,
-        at_least: nearvote_client.v1.data_pb2.Array | None = ...,
-        above: nearvote_client.v1.data_pb2.Array | None = ...,
-        at_most: nearvote_client.v1.data_pb2.Array | None = ...,
-        below: nearvote_client.v1.data_pb2.Array | None = ...,
+        column: _builtins.str = ...,
+        equal: _data_pb2.Array | None = ...,
+        not_equal: _data_pb2.Array | None = ...,
+        at_least: _data_pb2.Array | None = ...,
+        above: _data_pb2.Array | None = ...,
+        at_most: _data_pb2.Array | None = ...,
+        below: _data_pb2.Array | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["above", b"above", "at_least", b"at_least", "at_most", b"at_most", "below", b"below", "equal", b"equal", "not_equal", b"not_equal"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["above", b"above", "at_least", b"at_least", "at_most", b"at_most", "below", b"below", "column", b"column", "equal", b"equal", "not_equal", b"not_equal"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["above", b"above", "at_least", b"at_least", "at_most", b"at_most", "below", b"below", "equal", b"equal", "not_equal", b"not_equal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["above", b"above", "at_least", b"at_least", "at_most", b"at_most", "below", b"below", "column", b"column", "equal", b"equal", "not_equal", b"not_equal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Condition = Condition
+Global___Condition: _TypeAlias = Condition  # noqa: Y015
 
-@typing.final
-class Query(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Query(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    TABLE_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    SETTINGS_FIELD_NUMBER: builtins.int
-    WHERE_FIELD_NUMBER: builtins.int
-    RADIUS_FIELD_NUMBER: builtins.int
-    WITH_PROBABILITIES_FIELD_NUMBER: builtins.int
-    WITH_NEIGHBORS_FIELD_NUMBER: builtins.int
-    MORE_FIELD_NUMBER: builtins.int
-    REJECTED_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    EXPLAIN_FIELD_NUMBER: builtins.int
-    QUANTILES_FIELD_NUMBER: builtins.int
-    COVERAGE_FIELD_NUMBER: builtins.int
-    WITH_NOVELTY_FIELD_NUMBER: builtins.int
-    ABSTAIN_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    radius: builtins.float
+    MODEL_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    WITH_PROBABILITIES_FIELD_NUMBER: _builtins.int
+    WITH_NEIGHBORS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    QUANTILES_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
+    WITH_NOVELTY_FIELD_NUMBER: _builtins.int
+    ABSTAIN_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    radius: _builtins.float
     """Only rows at most this far away count."""
-    with_probabilities: builtins.bool
-    with_neighbors: builtins.bool
-    more: builtins.bool
+    with_probabilities: _builtins.bool
+    with_neighbors: _builtins.bool
+    more: _builtins.bool
     """In a stream: the next query belongs to the same batch. A batch is answered from one version of one model."""
-    explain: builtins.str
+    explain: _builtins.str
     """Adds neighbours and `Answer.evidence` for this target, or if it is empty for the first."""
-    coverage: builtins.float
+    coverage: _builtins.float
     """The next three are calibrated by leaving out rows of the model, so they cannot have `where` or `radius`.
     Such as 0.9: adds intervals and class sets that hold the truth this often.
     """
-    with_novelty: builtins.bool
-    abstain: builtins.float
+    with_novelty: _builtins.bool
+    abstain: _builtins.float
     """Such as 0.99: a row with at least this novelty gets no answer."""
-    @property
-    def table(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def table(self) -> _data_pb2.Table:
         """Named columns match the model's by name, in any letter case, and others are ignored. A bare matrix,
         or columns named "0", "1" and so on, match by position.
         """
 
-    @property
-    def rows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.PlainRow]:
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.PlainRow]:
         """Instead of `table`. The answer then comes in `Answer.plain`."""
 
-    @property
-    def settings(self) -> global___Settings: ...
-    @property
-    def where(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Condition]: ...
-    @property
-    def rejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]:
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
+    @_builtins.property
+    def where(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]: ...
+    @_builtins.property
+    def rejected(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowError]:
         """Rows of `table` that the caller could not fill in, counted from the start of this message. They come back as errors."""
 
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array:
         """Instead of `table`: stored rows as the queries. Each is left out of its own neighbours."""
 
-    @property
-    def quantiles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Of the neighbours' values, for the targets that regress. Each is from 0 to 1."""
 
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        table: nearvote_client.v1.data_pb2.Table | None = ...,
-        rows: collections.abc.Iterable[nearvote_client.v1.data_pb2.PlainRow] | None = ...,
-        settings: global___Settings | None = ...,
-        where: collections.abc.Iterable[global___Condition] | None = ...,
-        radius: builtins.float | None = ...,
-        with_probabilities: builtins.bool = ...,
-        with_neighbors: builtins.bool = ...,
-        more: builtins.bool = ...,
-        rejected: collections.abc.Iterable[global___RowError] | None = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        explain: builtins.str | None = ...,
-        quantiles: collections.abc.Iterable[builtins.float] | None = ...,
-        coverage: builtins.float | None = ...,
-        with_novelty: builtins.bool = ...,
-        abstain: builtins.float | None = ...,
+        model: _builtins.str = ...,
+        table: _data_pb2.Table | None = ...,
+        rows: _abc.Iterable[_data_pb2.PlainRow] | None = ...,
+        settings: Global___Settings | None = ...,
+        where: _abc.Iterable[Global___Condition] | None = ...,
+        radius: _builtins.float | None = ...,
+        with_probabilities: _builtins.bool = ...,
+        with_neighbors: _builtins.bool = ...,
+        more: _builtins.bool = ...,
+        rejected: _abc.Iterable[Global___RowError] | None = ...,
+        ids: _data_pb2.Array | None = ...,
+        explain: _builtins.str | None = ...,
+        quantiles: _abc.Iterable[_builtins.float] | None = ...,
+        coverage: _builtins.float | None = ...,
+        with_novelty: _builtins.bool = ...,
+        abstain: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "radius", b"radius", "settings", b"settings", "table", b"table"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "model", b"model", "more", b"more", "quantiles", b"quantiles", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_novelty", b"with_novelty", "with_probabilities", b"with_probabilities"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_abstain", b"_abstain"]) -> typing.Literal["abstain"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_coverage", b"_coverage"]) -> typing.Literal["coverage"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_explain", b"_explain"]) -> typing.Literal["explain"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_radius", b"_radius"]) -> typing.Literal["radius"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "radius", b"radius", "settings", b"settings", "table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "model", b"model", "more", b"more", "quantiles", b"quantiles", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_novelty", b"with_novelty", "with_probabilities", b"with_probabilities"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__abstain: _TypeAlias = _typing.Literal["abstain"]  # noqa: Y015
+    _WhichOneofArgType__abstain: _TypeAlias = _typing.Literal["_abstain", b"_abstain"]  # noqa: Y015
+    _WhichOneofReturnType__coverage: _TypeAlias = _typing.Literal["coverage"]  # noqa: Y015
+    _WhichOneofArgType__coverage: _TypeAlias = _typing.Literal["_coverage", b"_coverage"]  # noqa: Y015
+    _WhichOneofReturnType__explain: _TypeAlias = _typing.Literal["explain"]  # noqa: Y015
+    _WhichOneofArgType__explain: _TypeAlias = _typing.Literal["_explain", b"_explain"]  # noqa: Y015
+    _WhichOneofReturnType__radius: _TypeAlias = _typing.Literal["radius"]  # noqa: Y015
+    _WhichOneofArgType__radius: _TypeAlias = _typing.Literal["_radius", b"_radius"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__abstain) -> _WhichOneofReturnType__abstain | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__coverage) -> _WhichOneofReturnType__coverage | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__explain) -> _WhichOneofReturnType__explain | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__radius) -> _WhichOneofReturnType__radius | None: ...
 
-global___Query = Query
+Global___Query: _TypeAlias = Query  # noqa: Y015
 
-@typing.final
-class RowError(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RowError(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ROW_FIELD_NUMBER: builtins.int
-    MESSAGE_FIELD_NUMBER: builtins.int
-    NO_NEIGHBORS_FIELD_NUMBER: builtins.int
-    ABSTAINED_FIELD_NUMBER: builtins.int
-    row: builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    NO_NEIGHBORS_FIELD_NUMBER: _builtins.int
+    ABSTAINED_FIELD_NUMBER: _builtins.int
+    row: _builtins.int
     """Counted from the start of the batch."""
-    message: builtins.str
-    no_neighbors: builtins.bool
+    message: _builtins.str
+    no_neighbors: _builtins.bool
     """The row is valid, but no training row passed its filters and radius."""
-    abstained: builtins.bool
+    abstained: _builtins.bool
     """The row is valid, but too far from the training rows."""
     def __init__(
         self,
         *,
-        row: builtins.int = ...,
-        message: builtins.str = ...,
-        no_neighbors: builtins.bool = ...,
-        abstained: builtins.bool = ...,
+        row: _builtins.int = ...,
+        message: _builtins.str = ...,
+        no_neighbors: _builtins.bool = ...,
+        abstained: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["abstained", b"abstained", "message", b"message", "no_neighbors", b"no_neighbors", "row", b"row"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abstained", b"abstained", "message", b"message", "no_neighbors", b"no_neighbors", "row", b"row"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RowError = RowError
+Global___RowError: _TypeAlias = RowError  # noqa: Y015
 
-@typing.final
-class Answer(google.protobuf.message.Message):
+@_typing.final
+class Answer(_message.Message):
     """The answers to consecutive rows of a batch. A row in `errors` keeps its place, with values that mean nothing."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERSION_FIELD_NUMBER: builtins.int
-    FIRST_ROW_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    ERRORS_FIELD_NUMBER: builtins.int
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    TIED_FIELD_NUMBER: builtins.int
-    PROBABILITIES_FIELD_NUMBER: builtins.int
-    CLASSES_FIELD_NUMBER: builtins.int
-    DISTANCES_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    PLAIN_FIELD_NUMBER: builtins.int
-    MISSING_FIELD_NUMBER: builtins.int
-    UNSEEN_FIELD_NUMBER: builtins.int
-    QUANTILES_FIELD_NUMBER: builtins.int
-    INTERVALS_FIELD_NUMBER: builtins.int
-    SETS_FIELD_NUMBER: builtins.int
-    NOVELTY_FIELD_NUMBER: builtins.int
-    EVIDENCE_FIELD_NUMBER: builtins.int
-    QUERY_VALUES_FIELD_NUMBER: builtins.int
-    NEIGHBOR_VALUES_FIELD_NUMBER: builtins.int
-    ALTERNATIVE_VALUES_FIELD_NUMBER: builtins.int
-    version: builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    FIRST_ROW_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    TIED_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    DISTANCES_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    PLAIN_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    UNSEEN_FIELD_NUMBER: _builtins.int
+    QUANTILES_FIELD_NUMBER: _builtins.int
+    INTERVALS_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
+    NOVELTY_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    QUERY_VALUES_FIELD_NUMBER: _builtins.int
+    NEIGHBOR_VALUES_FIELD_NUMBER: _builtins.int
+    ALTERNATIVE_VALUES_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
     """The version of the model that was searched."""
-    first_row: builtins.int
-    rows: builtins.int
-    last: builtins.bool
+    first_row: _builtins.int
+    rows: _builtins.int
+    last: _builtins.bool
     """This is the last answer of its batch."""
-    @property
-    def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]: ...
-    @property
-    def predictions(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowError]: ...
+    @_builtins.property
+    def predictions(self) -> _data_pb2.Table:
         """One column for each target."""
 
-    @property
-    def tied(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def tied(self) -> _data_pb2.Table:
         """For each target that classifies: whether the vote was tied."""
 
-    @property
-    def probabilities(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def probabilities(self) -> _data_pb2.Table:
         """For each target that classifies: a (rows, classes) matrix."""
 
-    @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.Column]:
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Column]:
         """With `probabilities` or `sets`, in the first answer of a batch: each target's classes, in sorted order."""
 
-    @property
-    def distances(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def distances(self) -> _data_pb2.Array:
         """(rows, k), nearest first. Where fewer than k rows qualify, the rest are at an infinite distance."""
 
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array: ...
-    @property
-    def plain(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer]:
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array: ...
+    @_builtins.property
+    def plain(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlainAnswer]:
         """Instead of the arrays and tables, if the query had plain rows and asked for no explanation."""
 
-    @property
-    def missing(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def missing(self) -> _data_pb2.Table:
         """Booleans, for each feature that some of these rows lack. It was imputed, or under Gower skipped."""
 
-    @property
-    def unseen(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def unseen(self) -> _data_pb2.Table:
         """Booleans, for each feature in which some of these rows have a category that no training row had."""
 
-    @property
-    def quantiles(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def quantiles(self) -> _data_pb2.Table:
         """For each target that regresses: (rows, quantiles), and the (rows, 2) ends of its interval."""
 
-    @property
-    def intervals(self) -> nearvote_client.v1.data_pb2.Table: ...
-    @property
-    def sets(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def intervals(self) -> _data_pb2.Table: ...
+    @_builtins.property
+    def sets(self) -> _data_pb2.Table:
         """For each target that classifies: (rows, classes) booleans."""
 
-    @property
-    def novelty(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def novelty(self) -> _data_pb2.Array:
         """The share of training rows that lie nearer to their own neighbours than this row does to its."""
 
-    @property
-    def evidence(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def evidence(self) -> _data_pb2.Table:
         """An explanation has these columns. Its features are those of `query_values`, a bare matrix counting as one
         for each column.
           labels           (rows, k)         each neighbour's target
@@ -684,415 +755,449 @@ class Answer(google.protobuf.message.Message):
           has_alternative  (rows)
         """
 
-    @property
-    def query_values(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def query_values(self) -> _data_pb2.Table:
         """By feature, in the user's units: the query as it was used, its neighbours (rows, k * width), and the
         median or commonest value among the alternative's nearest rows.
         """
 
-    @property
-    def neighbor_values(self) -> nearvote_client.v1.data_pb2.Table: ...
-    @property
-    def alternative_values(self) -> nearvote_client.v1.data_pb2.Table: ...
+    @_builtins.property
+    def neighbor_values(self) -> _data_pb2.Table: ...
+    @_builtins.property
+    def alternative_values(self) -> _data_pb2.Table: ...
     def __init__(
         self,
         *,
-        version: builtins.int = ...,
-        first_row: builtins.int = ...,
-        rows: builtins.int = ...,
-        last: builtins.bool = ...,
-        errors: collections.abc.Iterable[global___RowError] | None = ...,
-        predictions: nearvote_client.v1.data_pb2.Table | None = ...,
-        tied: nearvote_client.v1.data_pb2.Table | None = ...,
-        probabilities: nearvote_client.v1.data_pb2.Table | None = ...,
-        classes: collections.abc.Iterable[nearvote_client.v1.data_pb2.Column] | None = ...,
-        distances: nearvote_client.v1.data_pb2.Array | None = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        plain: collections.abc.Iterable[global___PlainAnswer] | None = ...,
-        missing: nearvote_client.v1.data_pb2.Table | None = ...,
-        unseen: nearvote_client.v1.data_pb2.Table | None = ...,
-        quantiles: nearvote_client.v1.data_pb2.Table | None = ...,
-        intervals: nearvote_client.v1.data_pb2.Table | None = ...,
-        sets: nearvote_client.v1.data_pb2.Table | None = ...,
-        novelty: nearvote_client.v1.data_pb2.Array | None = ...,
-        evidence: nearvote_client.v1.data_pb2.Table | None = ...,
-        query_values: nearvote_client.v1.data_pb2.Table | None = ...,
-        neighbor_values: nearvote_client.v1.data_pb2.Table | None = ...,
-        alternative_values: nearvote_client.v1.data_pb2.Table | None = ...,
+        version: _builtins.int = ...,
+        first_row: _builtins.int = ...,
+        rows: _builtins.int = ...,
+        last: _builtins.bool = ...,
+        errors: _abc.Iterable[Global___RowError] | None = ...,
+        predictions: _data_pb2.Table | None = ...,
+        tied: _data_pb2.Table | None = ...,
+        probabilities: _data_pb2.Table | None = ...,
+        classes: _abc.Iterable[_data_pb2.Column] | None = ...,
+        distances: _data_pb2.Array | None = ...,
+        ids: _data_pb2.Array | None = ...,
+        plain: _abc.Iterable[Global___PlainAnswer] | None = ...,
+        missing: _data_pb2.Table | None = ...,
+        unseen: _data_pb2.Table | None = ...,
+        quantiles: _data_pb2.Table | None = ...,
+        intervals: _data_pb2.Table | None = ...,
+        sets: _data_pb2.Table | None = ...,
+        novelty: _data_pb2.Array | None = ...,
+        evidence: _data_pb2.Table | None = ...,
+        query_values: _data_pb2.Table | None = ...,
+        neighbor_values: _data_pb2.Table | None = ...,
+        alternative_values: _data_pb2.Table | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["alternative_values", b"alternative_values", "distances", b"distances", "evidence", b"evidence", "ids", b"ids", "intervals", b"intervals", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "sets", b"sets", "tied", b"tied", "unseen", b"unseen"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["alternative_values", b"alternative_values", "classes", b"classes", "distances", b"distances", "errors", b"errors", "evidence", b"evidence", "first_row", b"first_row", "ids", b"ids", "intervals", b"intervals", "last", b"last", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "rows", b"rows", "sets", b"sets", "tied", b"tied", "unseen", b"unseen", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alternative_values", b"alternative_values", "distances", b"distances", "evidence", b"evidence", "ids", b"ids", "intervals", b"intervals", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "sets", b"sets", "tied", b"tied", "unseen", b"unseen"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternative_values", b"alternative_values", "classes", b"classes", "distances", b"distances", "errors", b"errors", "evidence", b"evidence", "first_row", b"first_row", "ids", b"ids", "intervals", b"intervals", "last", b"last", "missing", b"missing", "neighbor_values", b"neighbor_values", "novelty", b"novelty", "plain", b"plain", "predictions", b"predictions", "probabilities", b"probabilities", "quantiles", b"quantiles", "query_values", b"query_values", "rows", b"rows", "sets", b"sets", "tied", b"tied", "unseen", b"unseen", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Answer = Answer
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
-@typing.final
-class PlainAnswer(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class PlainAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class Probability(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Probability(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        LABEL_FIELD_NUMBER: builtins.int
-        PROBABILITY_FIELD_NUMBER: builtins.int
-        probability: builtins.float
-        @property
-        def label(self) -> nearvote_client.v1.data_pb2.Cell: ...
+        LABEL_FIELD_NUMBER: _builtins.int
+        PROBABILITY_FIELD_NUMBER: _builtins.int
+        probability: _builtins.float
+        @_builtins.property
+        def label(self) -> _data_pb2.Cell: ...
         def __init__(
             self,
             *,
-            label: nearvote_client.v1.data_pb2.Cell | None = ...,
-            probability: builtins.float = ...,
+            label: _data_pb2.Cell | None = ...,
+            probability: _builtins.float = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["label", b"label"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["label", b"label", "probability", b"probability"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "probability", b"probability"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Prediction(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Prediction(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TARGET_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        TIED_FIELD_NUMBER: builtins.int
-        PROBABILITIES_FIELD_NUMBER: builtins.int
-        QUANTILES_FIELD_NUMBER: builtins.int
-        INTERVAL_FIELD_NUMBER: builtins.int
-        SET_FIELD_NUMBER: builtins.int
-        target: builtins.str
-        tied: builtins.bool
-        @property
-        def value(self) -> nearvote_client.v1.data_pb2.Cell: ...
-        @property
-        def probabilities(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Probability]:
+        TARGET_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        TIED_FIELD_NUMBER: _builtins.int
+        PROBABILITIES_FIELD_NUMBER: _builtins.int
+        QUANTILES_FIELD_NUMBER: _builtins.int
+        INTERVAL_FIELD_NUMBER: _builtins.int
+        SET_FIELD_NUMBER: _builtins.int
+        target: _builtins.str
+        tied: _builtins.bool
+        @_builtins.property
+        def value(self) -> _data_pb2.Cell: ...
+        @_builtins.property
+        def probabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlainAnswer.Probability]:
             """Those above zero."""
 
-        @property
-        def quantiles(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-        @property
-        def interval(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
-        @property
-        def set(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearvote_client.v1.data_pb2.Cell]: ...
+        @_builtins.property
+        def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+        @_builtins.property
+        def interval(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+        @_builtins.property
+        def set(self) -> _containers.RepeatedCompositeFieldContainer[_data_pb2.Cell]: ...
         def __init__(
             self,
             *,
-            target: builtins.str = ...,
-            value: nearvote_client.v1.data_pb2.Cell | None = ...,
-            tied: builtins.bool = ...,
-            probabilities: collections.abc.Iterable[global___PlainAnswer.Probability] | None = ...,
-            quantiles: collections.abc.Iterable[builtins.float] | None = ...,
-            interval: collections.abc.Iterable[builtins.float] | None = ...,
-            set: collections.abc.Iterable[nearvote_client.v1.data_pb2.Cell] | None = ...,
+            target: _builtins.str = ...,
+            value: _data_pb2.Cell | None = ...,
+            tied: _builtins.bool = ...,
+            probabilities: _abc.Iterable[Global___PlainAnswer.Probability] | None = ...,
+            quantiles: _abc.Iterable[_builtins.float] | None = ...,
+            interval: _abc.Iterable[_builtins.float] | None = ...,
+            set: _abc.Iterable[_data_pb2.Cell] | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["interval", b"interval", "probabilities", b"probabilities", "quantiles", b"quantiles", "set", b"set", "target", b"target", "tied", b"tied", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["interval", b"interval", "probabilities", b"probabilities", "quantiles", b"quantiles", "set", b"set", "target", b"target", "tied", b"tied", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Neighbor(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Neighbor(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        DISTANCE_FIELD_NUMBER: builtins.int
-        distance: builtins.float
-        @property
-        def id(self) -> nearvote_client.v1.data_pb2.Cell: ...
+        ID_FIELD_NUMBER: _builtins.int
+        DISTANCE_FIELD_NUMBER: _builtins.int
+        distance: _builtins.float
+        @_builtins.property
+        def id(self) -> _data_pb2.Cell: ...
         def __init__(
             self,
             *,
-            id: nearvote_client.v1.data_pb2.Cell | None = ...,
-            distance: builtins.float = ...,
+            id: _data_pb2.Cell | None = ...,
+            distance: _builtins.float = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["id", b"id"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["distance", b"distance", "id", b"id"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["distance", b"distance", "id", b"id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    PREDICTIONS_FIELD_NUMBER: builtins.int
-    NEIGHBORS_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    MISSING_FIELD_NUMBER: builtins.int
-    UNSEEN_FIELD_NUMBER: builtins.int
-    NOVELTY_FIELD_NUMBER: builtins.int
-    error: builtins.str
+    PREDICTIONS_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    UNSEEN_FIELD_NUMBER: _builtins.int
+    NOVELTY_FIELD_NUMBER: _builtins.int
+    error: _builtins.str
     """If this is set, nothing else is."""
-    novelty: builtins.float
-    @property
-    def predictions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Prediction]: ...
-    @property
-    def neighbors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlainAnswer.Neighbor]: ...
-    @property
-    def missing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    novelty: _builtins.float
+    @_builtins.property
+    def predictions(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlainAnswer.Prediction]: ...
+    @_builtins.property
+    def neighbors(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlainAnswer.Neighbor]: ...
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of features."""
 
-    @property
-    def unseen(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @_builtins.property
+    def unseen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        predictions: collections.abc.Iterable[global___PlainAnswer.Prediction] | None = ...,
-        neighbors: collections.abc.Iterable[global___PlainAnswer.Neighbor] | None = ...,
-        error: builtins.str = ...,
-        missing: collections.abc.Iterable[builtins.str] | None = ...,
-        unseen: collections.abc.Iterable[builtins.str] | None = ...,
-        novelty: builtins.float | None = ...,
+        predictions: _abc.Iterable[Global___PlainAnswer.Prediction] | None = ...,
+        neighbors: _abc.Iterable[Global___PlainAnswer.Neighbor] | None = ...,
+        error: _builtins.str = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
+        unseen: _abc.Iterable[_builtins.str] | None = ...,
+        novelty: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_novelty", b"_novelty", "novelty", b"novelty"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_novelty", b"_novelty", "error", b"error", "missing", b"missing", "neighbors", b"neighbors", "novelty", b"novelty", "predictions", b"predictions", "unseen", b"unseen"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_novelty", b"_novelty"]) -> typing.Literal["novelty"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "novelty", b"novelty"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "error", b"error", "missing", b"missing", "neighbors", b"neighbors", "novelty", b"novelty", "predictions", b"predictions", "unseen", b"unseen"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__novelty: _TypeAlias = _typing.Literal["novelty"]  # noqa: Y015
+    _WhichOneofArgType__novelty: _TypeAlias = _typing.Literal["_novelty", b"_novelty"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__novelty) -> _WhichOneofReturnType__novelty | None: ...
 
-global___PlainAnswer = PlainAnswer
+Global___PlainAnswer: _TypeAlias = PlainAnswer  # noqa: Y015
 
-@typing.final
-class DistancesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DistancesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    TABLE_FIELD_NUMBER: builtins.int
-    model: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
     """In the first message."""
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array:
         """The training rows to measure to, in messages before the first `table`. With none: all, oldest first."""
 
-    @property
-    def table(self) -> nearvote_client.v1.data_pb2.Table: ...
+    @_builtins.property
+    def table(self) -> _data_pb2.Table: ...
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        table: nearvote_client.v1.data_pb2.Table | None = ...,
+        model: _builtins.str = ...,
+        ids: _data_pb2.Array | None = ...,
+        table: _data_pb2.Table | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ids", b"ids", "table", b"table"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "model", b"model", "table", b"table"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "model", b"model", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DistancesRequest = DistancesRequest
+Global___DistancesRequest: _TypeAlias = DistancesRequest  # noqa: Y015
 
-@typing.final
-class DistanceBlock(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DistanceBlock(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERSION_FIELD_NUMBER: builtins.int
-    FIRST_ROW_FIELD_NUMBER: builtins.int
-    FIRST_COLUMN_FIELD_NUMBER: builtins.int
-    COLUMNS_FIELD_NUMBER: builtins.int
-    DISTANCES_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    ERRORS_FIELD_NUMBER: builtins.int
-    version: builtins.int
-    first_row: builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    FIRST_ROW_FIELD_NUMBER: _builtins.int
+    FIRST_COLUMN_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    DISTANCES_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    first_row: _builtins.int
     """Where this block lies in the whole matrix, which has `columns` columns."""
-    first_column: builtins.int
-    columns: builtins.int
-    @property
-    def distances(self) -> nearvote_client.v1.data_pb2.Array:
+    first_column: _builtins.int
+    columns: _builtins.int
+    @_builtins.property
+    def distances(self) -> _data_pb2.Array:
         """NaN in the rows of `errors`."""
 
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array:
         """The training row of each column, in the blocks that start at row 0."""
 
-    @property
-    def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RowError]: ...
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowError]: ...
     def __init__(
         self,
         *,
-        version: builtins.int = ...,
-        first_row: builtins.int = ...,
-        first_column: builtins.int = ...,
-        columns: builtins.int = ...,
-        distances: nearvote_client.v1.data_pb2.Array | None = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        errors: collections.abc.Iterable[global___RowError] | None = ...,
+        version: _builtins.int = ...,
+        first_row: _builtins.int = ...,
+        first_column: _builtins.int = ...,
+        columns: _builtins.int = ...,
+        distances: _data_pb2.Array | None = ...,
+        ids: _data_pb2.Array | None = ...,
+        errors: _abc.Iterable[Global___RowError] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["distances", b"distances", "ids", b"ids"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "distances", b"distances", "errors", b"errors", "first_column", b"first_column", "first_row", b"first_row", "ids", b"ids", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "ids", b"ids"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "distances", b"distances", "errors", b"errors", "first_column", b"first_column", "first_row", b"first_row", "ids", b"ids", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DistanceBlock = DistanceBlock
+Global___DistanceBlock: _TypeAlias = DistanceBlock  # noqa: Y015
 
-@typing.final
-class GetRowsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class GetRowsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    SAMPLE_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    sample: builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    sample: _builtins.int
     """How many rows to sample; 0 is all of them."""
-    seed: builtins.int
-    @property
-    def ids(self) -> nearvote_client.v1.data_pb2.Array:
+    seed: _builtins.int
+    @_builtins.property
+    def ids(self) -> _data_pb2.Array:
         """With none, a sample."""
 
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        ids: nearvote_client.v1.data_pb2.Array | None = ...,
-        sample: builtins.int = ...,
-        seed: builtins.int = ...,
+        model: _builtins.str = ...,
+        ids: _data_pb2.Array | None = ...,
+        sample: _builtins.int = ...,
+        seed: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ids", b"ids"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "model", b"model", "sample", b"sample", "seed", b"seed"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "model", b"model", "sample", b"sample", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetRowsRequest = GetRowsRequest
+Global___GetRowsRequest: _TypeAlias = GetRowsRequest  # noqa: Y015
 
-@typing.final
-class Validation(google.protobuf.message.Message):
+@_typing.final
+class Validation(_message.Message):
     """Which rows are predicted, and from which others."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    FOLDS_FIELD_NUMBER: builtins.int
-    GROUP_FIELD_NUMBER: builtins.int
-    PAST_FIELD_NUMBER: builtins.int
-    HELD_OUT_FIELD_NUMBER: builtins.int
-    TRAINING_FIELD_NUMBER: builtins.int
-    SAMPLE_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    folds: builtins.int
-    group: builtins.str
+    FOLDS_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    HELD_OUT_FIELD_NUMBER: _builtins.int
+    TRAINING_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    folds: _builtins.int
+    group: _builtins.str
     """An attribute: each row is predicted from those with another value of it."""
-    past: builtins.str
+    past: _builtins.str
     """An attribute: each row is predicted from those with a lower value of it."""
-    held_out: builtins.bool
+    held_out: _builtins.bool
     """The request's own rows are predicted."""
-    training: builtins.bool
+    training: _builtins.bool
     """Each row is among its own neighbours."""
-    sample: builtins.int
+    sample: _builtins.int
     """At most this many of the model's rows are predicted. Default 20,000; 0 is all of them."""
-    seed: builtins.int
+    seed: _builtins.int
     def __init__(
         self,
         *,
-        folds: builtins.int = ...,
-        group: builtins.str = ...,
-        past: builtins.str = ...,
-        held_out: builtins.bool = ...,
-        training: builtins.bool = ...,
-        sample: builtins.int | None = ...,
-        seed: builtins.int = ...,
+        folds: _builtins.int = ...,
+        group: _builtins.str = ...,
+        past: _builtins.str = ...,
+        held_out: _builtins.bool = ...,
+        training: _builtins.bool = ...,
+        sample: _builtins.int | None = ...,
+        seed: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "training", b"training"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "seed", b"seed", "training", b"training"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_sample", b"_sample"]) -> typing.Literal["sample"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["method", b"method"]) -> typing.Literal["folds", "group", "past", "held_out", "training"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "training", b"training"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sample", b"_sample", "folds", b"folds", "group", b"group", "held_out", b"held_out", "method", b"method", "past", b"past", "sample", b"sample", "seed", b"seed", "training", b"training"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__sample: _TypeAlias = _typing.Literal["sample"]  # noqa: Y015
+    _WhichOneofArgType__sample: _TypeAlias = _typing.Literal["_sample", b"_sample"]  # noqa: Y015
+    _WhichOneofReturnType_method: _TypeAlias = _typing.Literal["folds", "group", "past", "held_out", "training"]  # noqa: Y015
+    _WhichOneofArgType_method: _TypeAlias = _typing.Literal["method", b"method"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sample) -> _WhichOneofReturnType__sample | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_method) -> _WhichOneofReturnType_method | None: ...
 
-global___Validation = Validation
+Global___Validation: _TypeAlias = Validation  # noqa: Y015
 
-@typing.final
-class AssessRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AssessRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    VALIDATION_FIELD_NUMBER: builtins.int
-    TARGET_FIELD_NUMBER: builtins.int
-    SETTINGS_FIELD_NUMBER: builtins.int
-    SCORING_FIELD_NUMBER: builtins.int
-    K_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    METRICS_FIELD_NUMBER: builtins.int
-    SCALES_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    LAST_FIELD_NUMBER: builtins.int
-    model: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    SCORING_FIELD_NUMBER: _builtins.int
+    K_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    SCALES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
     """In the first message, as is everything but `rows` and `last`."""
-    target: builtins.str
+    target: _builtins.str
     """Default: the first."""
-    scoring: builtins.str
+    scoring: _builtins.str
     """The rest of the header is for Tune. "accuracy" (default), "balanced_accuracy", "f1", "roc_auc" or
     "log_loss"; for regression "rmse" (default), "mae" or "r2".
     """
-    last: builtins.bool
+    last: _builtins.bool
     """Set in the last message."""
-    @property
-    def validation(self) -> global___Validation: ...
-    @property
-    def settings(self) -> global___Settings: ...
-    @property
-    def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def validation(self) -> Global___Validation: ...
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
+    @_builtins.property
+    def k(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Default: 1 to 30. Those that the model has too few rows for are left out."""
 
-    @property
-    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each of these defaults to the model's own."""
 
-    @property
-    def metrics(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
-    @property
-    def scales(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
-    @property
-    def rows(self) -> global___TrainingRows: ...
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def scales(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def rows(self) -> Global___TrainingRows: ...
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        validation: global___Validation | None = ...,
-        target: builtins.str = ...,
-        settings: global___Settings | None = ...,
-        scoring: builtins.str = ...,
-        k: collections.abc.Iterable[builtins.int] | None = ...,
-        weights: collections.abc.Iterable[builtins.str] | None = ...,
-        metrics: collections.abc.Iterable[builtins.str] | None = ...,
-        scales: collections.abc.Iterable[builtins.str] | None = ...,
-        rows: global___TrainingRows | None = ...,
-        last: builtins.bool = ...,
+        model: _builtins.str = ...,
+        validation: Global___Validation | None = ...,
+        target: _builtins.str = ...,
+        settings: Global___Settings | None = ...,
+        scoring: _builtins.str = ...,
+        k: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _abc.Iterable[_builtins.str] | None = ...,
+        metrics: _abc.Iterable[_builtins.str] | None = ...,
+        scales: _abc.Iterable[_builtins.str] | None = ...,
+        rows: Global___TrainingRows | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["rows", b"rows", "settings", b"settings", "validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["k", b"k", "last", b"last", "metrics", b"metrics", "model", b"model", "rows", b"rows", "scales", b"scales", "scoring", b"scoring", "settings", b"settings", "target", b"target", "validation", b"validation", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "settings", b"settings", "validation", b"validation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["k", b"k", "last", b"last", "metrics", b"metrics", "model", b"model", "rows", b"rows", "scales", b"scales", "scoring", b"scoring", "settings", b"settings", "target", b"target", "validation", b"validation", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AssessRequest = AssessRequest
+Global___AssessRequest: _TypeAlias = AssessRequest  # noqa: Y015
 
-@typing.final
-class Assessment(google.protobuf.message.Message):
+@_typing.final
+class Assessment(_message.Message):
     """First come messages with only `progress`. Then comes the result; its tables may go on over several messages.
     Cancel the call to stop the work.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PROGRESS_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    TARGET_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    SKIPPED_FIELD_NUMBER: builtins.int
-    SCORES_FIELD_NUMBER: builtins.int
-    TRIALS_FIELD_NUMBER: builtins.int
-    BEST_FIELD_NUMBER: builtins.int
-    CLASSES_FIELD_NUMBER: builtins.int
-    CONFUSION_FIELD_NUMBER: builtins.int
-    CASES_FIELD_NUMBER: builtins.int
-    progress: builtins.float
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    BEST_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    CONFUSION_FIELD_NUMBER: _builtins.int
+    CASES_FIELD_NUMBER: _builtins.int
+    progress: _builtins.float
     """From 0 to 1."""
-    version: builtins.int
-    target: builtins.str
-    rows: builtins.int
+    version: _builtins.int
+    target: _builtins.str
+    rows: _builtins.int
     """The rows that were scored, and those that had no neighbours or no target."""
-    skipped: builtins.int
-    best: builtins.int
+    skipped: _builtins.int
+    best: _builtins.int
     """Its row in `trials`."""
-    @property
-    def scores(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def scores(self) -> _data_pb2.Table:
         """Columns: scoring, score, error (the standard error) and baseline, which is the score of always giving the
         commonest class or the mean. From Tune it has one row, for the best trial.
         """
 
-    @property
-    def trials(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def trials(self) -> _data_pb2.Table:
         """From Tune. Columns: k, weights, metric, scale, score and error."""
 
-    @property
-    def classes(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def classes(self) -> _data_pb2.Table:
         """From Evaluate, for classes. Columns: label, rows, precision, recall and f1."""
 
-    @property
-    def confusion(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def confusion(self) -> _data_pb2.Table:
         """Columns: actual and predicted, which are rows of `classes`, and count. Counts of 0 are left out."""
 
-    @property
-    def cases(self) -> nearvote_client.v1.data_pb2.Table:
+    @_builtins.property
+    def cases(self) -> _data_pb2.Table:
         """From Evaluate, the worst first. Columns: id, actual, predicted and contradicted; for classes also support,
         the actual class's share of the vote. It has every row for regression, and otherwise the contradicted ones.
         """
@@ -1100,274 +1205,318 @@ class Assessment(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        progress: builtins.float = ...,
-        version: builtins.int = ...,
-        target: builtins.str = ...,
-        rows: builtins.int = ...,
-        skipped: builtins.int = ...,
-        scores: nearvote_client.v1.data_pb2.Table | None = ...,
-        trials: nearvote_client.v1.data_pb2.Table | None = ...,
-        best: builtins.int = ...,
-        classes: nearvote_client.v1.data_pb2.Table | None = ...,
-        confusion: nearvote_client.v1.data_pb2.Table | None = ...,
-        cases: nearvote_client.v1.data_pb2.Table | None = ...,
+        progress: _builtins.float = ...,
+        version: _builtins.int = ...,
+        target: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        skipped: _builtins.int = ...,
+        scores: _data_pb2.Table | None = ...,
+        trials: _data_pb2.Table | None = ...,
+        best: _builtins.int = ...,
+        classes: _data_pb2.Table | None = ...,
+        confusion: _data_pb2.Table | None = ...,
+        cases: _data_pb2.Table | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cases", b"cases", "classes", b"classes", "confusion", b"confusion", "scores", b"scores", "trials", b"trials"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["best", b"best", "cases", b"cases", "classes", b"classes", "confusion", b"confusion", "progress", b"progress", "rows", b"rows", "scores", b"scores", "skipped", b"skipped", "target", b"target", "trials", b"trials", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "classes", b"classes", "confusion", b"confusion", "scores", b"scores", "trials", b"trials"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best", b"best", "cases", b"cases", "classes", b"classes", "confusion", b"confusion", "progress", b"progress", "rows", b"rows", "scores", b"scores", "skipped", b"skipped", "target", b"target", "trials", b"trials", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Assessment = Assessment
+Global___Assessment: _TypeAlias = Assessment  # noqa: Y015
 
-@typing.final
-class ListModelsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListModelsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListModelsRequest = ListModelsRequest
+Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
 
-@typing.final
-class DescribeModelRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DescribeModelRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    WITH_CLASSES_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    with_classes: builtins.bool
+    MODEL_FIELD_NUMBER: _builtins.int
+    WITH_CLASSES_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    with_classes: _builtins.bool
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        with_classes: builtins.bool = ...,
+        model: _builtins.str = ...,
+        with_classes: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "with_classes", b"with_classes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "with_classes", b"with_classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DescribeModelRequest = DescribeModelRequest
+Global___DescribeModelRequest: _TypeAlias = DescribeModelRequest  # noqa: Y015
 
-@typing.final
-class ModelInfo(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ModelInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class Feature(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Feature(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        NAME_FIELD_NUMBER: builtins.int
-        WIDTH_FIELD_NUMBER: builtins.int
-        ROLE_FIELD_NUMBER: builtins.int
-        CATEGORIES_FIELD_NUMBER: builtins.int
-        name: builtins.str
-        width: builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        WIDTH_FIELD_NUMBER: _builtins.int
+        ROLE_FIELD_NUMBER: _builtins.int
+        CATEGORIES_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        width: _builtins.int
         """For a vector or a bare matrix, its number of columns; otherwise 0."""
-        role: builtins.str
+        role: _builtins.str
         """In use: "number", "boolean", "date", "category" or "vector".
         Ignored: "identifier", "constant", "empty" or "unlisted".
         """
-        categories: builtins.int
+        categories: _builtins.int
         """For a category, how many there are."""
         def __init__(
             self,
             *,
-            name: builtins.str = ...,
-            width: builtins.int = ...,
-            role: builtins.str = ...,
-            categories: builtins.int = ...,
+            name: _builtins.str = ...,
+            width: _builtins.int = ...,
+            role: _builtins.str = ...,
+            categories: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["categories", b"categories", "name", b"name", "role", b"role", "width", b"width"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "name", b"name", "role", b"role", "width", b"width"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Field(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Field(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        NAME_FIELD_NUMBER: builtins.int
-        TYPE_FIELD_NUMBER: builtins.int
-        TASK_FIELD_NUMBER: builtins.int
-        CLASS_COUNT_FIELD_NUMBER: builtins.int
-        CLASSES_FIELD_NUMBER: builtins.int
-        name: builtins.str
-        type: nearvote_client.v1.data_pb2.DataType.ValueType
-        task: builtins.str
+        NAME_FIELD_NUMBER: _builtins.int
+        TYPE_FIELD_NUMBER: _builtins.int
+        TASK_FIELD_NUMBER: _builtins.int
+        CLASS_COUNT_FIELD_NUMBER: _builtins.int
+        CLASSES_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        type: _data_pb2.DataType.ValueType
+        task: _builtins.str
         """For a target: "classify" or "regress"."""
-        class_count: builtins.int
-        @property
-        def classes(self) -> nearvote_client.v1.data_pb2.Array:
+        class_count: _builtins.int
+        @_builtins.property
+        def classes(self) -> _data_pb2.Array:
             """In sorted order, if asked for."""
 
         def __init__(
             self,
             *,
-            name: builtins.str = ...,
-            type: nearvote_client.v1.data_pb2.DataType.ValueType = ...,
-            task: builtins.str = ...,
-            class_count: builtins.int = ...,
-            classes: nearvote_client.v1.data_pb2.Array | None = ...,
+            name: _builtins.str = ...,
+            type: _data_pb2.DataType.ValueType = ...,
+            task: _builtins.str = ...,
+            class_count: _builtins.int = ...,
+            classes: _data_pb2.Array | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["classes", b"classes"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["class_count", b"class_count", "classes", b"classes", "name", b"name", "task", b"task", "type", b"type"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["class_count", b"class_count", "classes", b"classes", "name", b"name", "task", b"task", "type", b"type"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    NAME_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    ROWS_FIELD_NUMBER: builtins.int
-    FEATURES_FIELD_NUMBER: builtins.int
-    TARGETS_FIELD_NUMBER: builtins.int
-    ATTRIBUTES_FIELD_NUMBER: builtins.int
-    ID_TYPE_FIELD_NUMBER: builtins.int
-    SETTINGS_FIELD_NUMBER: builtins.int
-    METRIC_FIELD_NUMBER: builtins.int
-    P_FIELD_NUMBER: builtins.int
-    SCALE_FIELD_NUMBER: builtins.int
-    BACKEND_FIELD_NUMBER: builtins.int
-    BYTES_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    FIT_ID_FIELD_NUMBER: builtins.int
-    LEFT_OUT_FIELD_NUMBER: builtins.int
-    PCA_FIELD_NUMBER: builtins.int
-    HAS_ROW_WEIGHTS_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    version: builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    ID_TYPE_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    P_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    FIT_ID_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    PCA_FIELD_NUMBER: _builtins.int
+    HAS_ROW_WEIGHTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    version: _builtins.int
     """Starts at 1, and rises with each write."""
-    rows: builtins.int
-    id_type: nearvote_client.v1.data_pb2.DataType.ValueType
-    metric: builtins.str
-    p: builtins.float
-    scale: builtins.str
-    backend: builtins.str
+    rows: _builtins.int
+    id_type: _data_pb2.DataType.ValueType
+    metric: _builtins.str
+    p: _builtins.float
+    scale: _builtins.str
+    backend: _builtins.str
     """Which backend searches this model."""
-    bytes: builtins.int
+    bytes: _builtins.int
     """Held in host memory."""
-    error: builtins.str
+    error: _builtins.str
     """If set, the model could not be loaded, and only `name` is set besides."""
-    fit_id: builtins.str
+    fit_id: _builtins.str
     """Random. It changes when the model is replaced."""
-    left_out: builtins.int
+    left_out: _builtins.int
     """The rows that the fit left out, because they had no target."""
-    pca: builtins.int
-    has_row_weights: builtins.bool
-    @property
-    def features(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Feature]:
+    pca: _builtins.int
+    has_row_weights: _builtins.bool
+    @_builtins.property
+    def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelInfo.Feature]:
         """Every column that the fit was given."""
 
-    @property
-    def targets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Field]: ...
-    @property
-    def attributes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelInfo.Field]: ...
-    @property
-    def settings(self) -> global___Settings: ...
+    @_builtins.property
+    def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelInfo.Field]: ...
+    @_builtins.property
+    def attributes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelInfo.Field]: ...
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        version: builtins.int = ...,
-        rows: builtins.int = ...,
-        features: collections.abc.Iterable[global___ModelInfo.Feature] | None = ...,
-        targets: collections.abc.Iterable[global___ModelInfo.Field] | None = ...,
-        attributes: collections.abc.Iterable[global___ModelInfo.Field] | None = ...,
-        id_type: nearvote_client.v1.data_pb2.DataType.ValueType = ...,
-        settings: global___Settings | None = ...,
-        metric: builtins.str = ...,
-        p: builtins.float = ...,
-        scale: builtins.str = ...,
-        backend: builtins.str = ...,
-        bytes: builtins.int = ...,
-        error: builtins.str = ...,
-        fit_id: builtins.str = ...,
-        left_out: builtins.int = ...,
-        pca: builtins.int = ...,
-        has_row_weights: builtins.bool = ...,
+        name: _builtins.str = ...,
+        version: _builtins.int = ...,
+        rows: _builtins.int = ...,
+        features: _abc.Iterable[Global___ModelInfo.Feature] | None = ...,
+        targets: _abc.Iterable[Global___ModelInfo.Field] | None = ...,
+        attributes: _abc.Iterable[Global___ModelInfo.Field] | None = ...,
+        id_type: _data_pb2.DataType.ValueType = ...,
+        settings: Global___Settings | None = ...,
+        metric: _builtins.str = ...,
+        p: _builtins.float = ...,
+        scale: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        bytes: _builtins.int = ...,
+        error: _builtins.str = ...,
+        fit_id: _builtins.str = ...,
+        left_out: _builtins.int = ...,
+        pca: _builtins.int = ...,
+        has_row_weights: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "fit_id", b"fit_id", "has_row_weights", b"has_row_weights", "id_type", b"id_type", "left_out", b"left_out", "metric", b"metric", "name", b"name", "p", b"p", "pca", b"pca", "rows", b"rows", "scale", b"scale", "settings", b"settings", "targets", b"targets", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "fit_id", b"fit_id", "has_row_weights", b"has_row_weights", "id_type", b"id_type", "left_out", b"left_out", "metric", b"metric", "name", b"name", "p", b"p", "pca", b"pca", "rows", b"rows", "scale", b"scale", "settings", b"settings", "targets", b"targets", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ModelInfo = ModelInfo
+Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
 
-@typing.final
-class DropModelRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DropModelRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    request_id: builtins.str
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    request_id: _builtins.str
     def __init__(
         self,
         *,
-        model: builtins.str = ...,
-        request_id: builtins.str = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "request_id", b"request_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DropModelRequest = DropModelRequest
+Global___DropModelRequest: _TypeAlias = DropModelRequest  # noqa: Y015
 
-@typing.final
-class DropModelResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DropModelResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DropModelResponse = DropModelResponse
+Global___DropModelResponse: _TypeAlias = DropModelResponse  # noqa: Y015
 
-@typing.final
-class GetServerInfoRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class GetServerInfoRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetServerInfoRequest = GetServerInfoRequest
+Global___GetServerInfoRequest: _TypeAlias = GetServerInfoRequest  # noqa: Y015
 
-@typing.final
-class ServerInfo(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ServerInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class LimitsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class LimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    VERSION_FIELD_NUMBER: builtins.int
-    BACKEND_FIELD_NUMBER: builtins.int
-    DEVICE_FIELD_NUMBER: builtins.int
-    DURABLE_FIELD_NUMBER: builtins.int
-    LIMITS_FIELD_NUMBER: builtins.int
-    MEMORY_BUDGET_BYTES_FIELD_NUMBER: builtins.int
-    MEMORY_USED_BYTES_FIELD_NUMBER: builtins.int
-    version: builtins.str
-    backend: builtins.str
+    VERSION_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    DURABLE_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    MEMORY_BUDGET_BYTES_FIELD_NUMBER: _builtins.int
+    MEMORY_USED_BYTES_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    backend: _builtins.str
     """"cuda", "cpu" or "faiss"."""
-    device: builtins.str
-    durable: builtins.bool
-    memory_budget_bytes: builtins.int
-    memory_used_bytes: builtins.int
-    @property
-    def limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+    device: _builtins.str
+    durable: _builtins.bool
+    memory_budget_bytes: _builtins.int
+    memory_used_bytes: _builtins.int
+    @_builtins.property
+    def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The most of each thing that the server accepts, such as "k" and "message_bytes"."""
 
     def __init__(
         self,
         *,
-        version: builtins.str = ...,
-        backend: builtins.str = ...,
-        device: builtins.str = ...,
-        durable: builtins.bool = ...,
-        limits: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        memory_budget_bytes: builtins.int = ...,
-        memory_used_bytes: builtins.int = ...,
+        version: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        device: _builtins.str = ...,
+        durable: _builtins.bool = ...,
+        limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        memory_budget_bytes: _builtins.int = ...,
+        memory_used_bytes: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "device", b"device", "durable", b"durable", "limits", b"limits", "memory_budget_bytes", b"memory_budget_bytes", "memory_used_bytes", b"memory_used_bytes", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "durable", b"durable", "limits", b"limits", "memory_budget_bytes", b"memory_budget_bytes", "memory_used_bytes", b"memory_used_bytes", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ServerInfo = ServerInfo
+Global___ServerInfo: _TypeAlias = ServerInfo  # noqa: Y015

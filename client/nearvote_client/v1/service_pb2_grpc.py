@@ -5,7 +5,7 @@ import warnings
 
 from nearvote_client.v1 import service_pb2 as nearvote__client_dot_v1_dot_service__pb2
 
-GRPC_GENERATED_VERSION = '1.71.0'
+GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + f' but the generated code in nearvote_client/v1/service_pb2_grpc.py depends on'
+        + ' but the generated code in nearvote_client/v1/service_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class NearVoteStub(object):
+class NearVoteStub:
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -116,7 +116,7 @@ class NearVoteStub(object):
                 _registered_method=True)
 
 
-class NearVoteServicer(object):
+class NearVoteServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Fit(self, request_iterator, context):
@@ -316,7 +316,7 @@ def add_NearVoteServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class NearVote(object):
+class NearVote:
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -45,7 +45,7 @@ class Validation:
     target: Annotated[str | None, _validation("If the model has several.", metavar="COLUMN")] = None
 
     @contextmanager
-    def options(self, model: "Model", reading: Reading) -> Iterator[dict[str, Any]]:
+    def options(self, model: Model, reading: Reading) -> Iterator[dict[str, Any]]:
         with ExitStack() as stack:
             options = dict(vars(self))
             if self.held_out:
@@ -54,7 +54,7 @@ class Validation:
             update = stack.enter_context(progress_bar())
             yield options | {"progress": lambda share: update(share, "searching")}
 
-    def describe(self, result: "Tuning | Evaluation") -> str:
+    def describe(self, result: Tuning | Evaluation) -> str:
         ways = {f"{self.folds} folds": self.folds, f"leaving out each {self.group}": self.group}
         ways |= {f"past only, by {self.past}": self.past, f"held out in {self.held_out}": self.held_out}
         way = next((text for text, is_chosen in ways.items() if is_chosen), "each left out in turn")
@@ -143,7 +143,7 @@ def evaluate(
         save_table(result.cases, output)
 
 
-def _print_classes(result: "Evaluation") -> None:
+def _print_classes(result: Evaluation) -> None:
     rows = list(zip(*(column.tolist() for column in result.classes.values()), strict=True))
     if len(rows) <= _SHOWN and (matrix := result.confusion) is not None:
         header = [*result.classes, *(f"as {row[0]}" for row in rows)]

@@ -28,7 +28,7 @@ class Cluster:
         return bool(self.cluster or self.devices)
 
     @contextmanager
-    def started(self) -> Iterator["Connect"]:
+    def started(self) -> Iterator[Connect]:
         if self.cluster and self.devices:
             raise typer.BadParameter("give --cluster or --devices, not both")
         if not find_spec("distributed"):

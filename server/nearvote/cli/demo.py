@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _K, _APPLICATIONS, _BATCH, _SHOWN = 25, 100_000, 5000, 5
 
 
-def _loan_book(n_loans: int) -> tuple["Table", "Array"]:
+def _loan_book(n_loans: int) -> tuple[Table, Array]:
     import numpy as np
 
     generator = np.random.default_rng(0)

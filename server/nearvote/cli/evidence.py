@@ -23,7 +23,7 @@ class Case:
     row: Annotated[str | None, typer.Option(metavar="A=1,B=x", help="A query, by its values.")] = None
     like: Annotated[str | None, typer.Option(metavar="ID", help="A stored row as the query, without itself.")] = None
 
-    def query(self, model: "Model") -> Any:
+    def query(self, model: Model) -> Any:
         from nearvote_client import Stored
 
         if self.row and self.like:
@@ -62,9 +62,7 @@ def explain(
             _explain_each(model, list(first_queries(sources, model.info(), limit + 1)), limit, k, target)
 
 
-def _explain_each(
-    model: "Model", queries: list[tuple[str, Any]], limit: int, k: int | None, target: str | None
-) -> None:
+def _explain_each(model: Model, queries: list[tuple[str, Any]], limit: int, k: int | None, target: str | None) -> None:
     from nearvote_client import RowError
 
     has_failed = False
@@ -81,7 +79,7 @@ def _explain_each(
     raise typer.Exit(3 if has_failed else 0)
 
 
-def _print_explanation(explanation: "Explanation") -> None:
+def _print_explanation(explanation: Explanation) -> None:
     for sentence in explanation.sentences():
         say(sentence)
     by_share = sorted(explanation.shares, key=lambda feature: -explanation.shares[feature])

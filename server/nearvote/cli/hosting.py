@@ -26,10 +26,10 @@ DataDirOption = Annotated[
 
 
 def open_registry(
-    make_builder: Callable[[Path | None], "Builder"],
+    make_builder: Callable[[Path | None], Builder],
     data_dir: str | None,
     wanted: Callable[[str], bool] = lambda _: True,
-) -> "Registry":
+) -> Registry:
     """With no `data_dir`, models live in memory. `make_builder` is given the data directory, if it is a local one."""
     from ..model.registry import Registry
 
@@ -45,7 +45,7 @@ def open_registry(
     return registry
 
 
-def local_builder(backend: str, memory_bytes: int | None = None) -> "Builder":
+def local_builder(backend: str, memory_bytes: int | None = None) -> Builder:
     from nearvote_kernels import open_backend
 
     from ..model.segment import Builder
@@ -55,7 +55,7 @@ def local_builder(backend: str, memory_bytes: int | None = None) -> "Builder":
 
 def embedded_client(
     backend: str, data_dir: str | None, wanted: Callable[[str], bool]
-) -> AbstractContextManager["Client"]:
+) -> AbstractContextManager[Client]:
     from ..service.server import private_client
 
     return private_client(open_registry(lambda _: local_builder(backend), data_dir, wanted))
@@ -87,7 +87,7 @@ class Host(Remote):
     backend: BackendOption = "auto"
 
     @contextmanager
-    def client(self, wanted: Callable[[str], bool] = lambda _: False) -> Iterator["Client"]:
+    def client(self, wanted: Callable[[str], bool] = lambda _: False) -> Iterator[Client]:
         """Without a server, only the `wanted` models are loaded."""
         from nearvote_client import Client
 
@@ -98,6 +98,6 @@ class Host(Remote):
             yield client
 
     @contextmanager
-    def model(self, name: str) -> Iterator["Model"]:
+    def model(self, name: str) -> Iterator[Model]:
         with self.client(name.__eq__) as client:
             yield client.model(name)

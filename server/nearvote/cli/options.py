@@ -48,13 +48,13 @@ class Reading:
         Literal["dmy", "mdy"] | None, typer.Option(help="What 01/02/2024 means, likewise.", rich_help_panel=_READING)
     ] = None
 
-    def sources(self, files: list[str], read_twice: bool = False) -> "Sources":
+    def sources(self, files: list[str], read_twice: bool = False) -> Sources:
         from ..files.sources import ReadOptions, Sources
 
         return Sources(files, ReadOptions(**vars(self)), read_twice)
 
 
-def ids_for(model: "Model", given: list[str]) -> list[int] | list[str]:
+def ids_for(model: Model, given: list[str]) -> list[int] | list[str]:
     try:
         return given if model.info().dtypes[None].kind == "O" else [int(each) for each in given]
     except ValueError:

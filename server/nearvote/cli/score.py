@@ -67,9 +67,7 @@ def score(
     raise typer.Exit(3 if outcome.n_failed else 0)
 
 
-def _on_a_cluster(
-    name: str, sources: "Sources", output: Path, wanted: "Wanted", host: Host, dask: Cluster
-) -> "Outcome":
+def _on_a_cluster(name: str, sources: Sources, output: Path, wanted: Wanted, host: Host, dask: Cluster) -> Outcome:
     from nearvote_client import ModelNotFoundError
 
     from ..files.scoring import Outcome

@@ -73,7 +73,7 @@ def serve(
     memory_bytes = memory_mb and memory_mb * 10**6
     with dask.started() if dask else nullcontext() as connect:
 
-        def make_builder(folder: Path | None) -> "Builder":
+        def make_builder(folder: Path | None) -> Builder:
             if connect is None:
                 return local_builder(backend, memory_bytes)
             from ..cluster.builder import ClusterBuilder
@@ -83,7 +83,7 @@ def serve(
         _serve_until_signalled(Server(open_registry(make_builder, location), address, options), drain_seconds)
 
 
-def _serve_until_signalled(server: "Server", drain_seconds: float) -> None:
+def _serve_until_signalled(server: Server, drain_seconds: float) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())

@@ -90,7 +90,7 @@ def fit(
     _say_what_was_left(info.left_out, rows.n_empty)
 
 
-def _columns_by_role(info: "ModelInfo") -> dict[str, list[str]]:
+def _columns_by_role(info: ModelInfo) -> dict[str, list[str]]:
     columns = defaultdict(list)
     for name, role in sorted(info.roles.items(), key=lambda item: item[1] in _IGNORED):
         size = info.categories.get(name) or info.features.get(name)
@@ -107,7 +107,7 @@ def _say_what_was_left(n_unlabelled: int, n_empty: int) -> None:
 
 @contextmanager
 def labelled_rows(
-    model: "Model",
+    model: Model,
     files: list[str],
     reading: shared.Reading,
     target: str | None = None,
@@ -115,7 +115,7 @@ def labelled_rows(
     row_weights: str | None = None,
     label_case: str | None = None,
     with_attributes: bool = True,
-) -> Iterator["TrainingFiles"]:
+) -> Iterator[TrainingFiles]:
     """Files with the columns that a model was fitted on."""
     from ..files.training import Roles, TrainingFiles
 

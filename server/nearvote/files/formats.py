@@ -43,7 +43,7 @@ def _from_records(texts: list[str], lines: list[int], n_empty: int) -> Block:
     for row, text in enumerate(texts):
         try:
             record = _AS_TEXT.decode(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             record = None
         if not isinstance(record, dict):
             faults[row] = "the line is not a JSON object"
@@ -123,7 +123,8 @@ def _text_rows(sheet: Any) -> Iterator[list[str]]:
 
 
 def load_matrix(path: Path) -> Array:
-    return np.atleast_1d(np.load(path, mmap_mode="r", allow_pickle=False))
+    matrix: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+    return np.atleast_1d(matrix)
 
 
 def read_matrix(path: Path) -> Iterator[Block]:

@@ -41,8 +41,8 @@ class Outcome:
     n_resumed: int = 0
     progress: float = 0.0
 
-    def __add__(self, other: "Outcome") -> "Outcome":
-        return Outcome(*map(operator.add, astuple(self), astuple(other)))
+    def __add__(self, other: Outcome) -> Outcome:
+        return Outcome(*map(operator.add, astuple(self), astuple(other), strict=True))
 
 
 class _Part(NamedTuple):
@@ -152,7 +152,7 @@ class Job:
         while True:
             try:
                 return call()
-            except (UnavailableError, ResourceError):
+            except UnavailableError, ResourceError:
                 deadline = deadline or time.monotonic() + self._wait_seconds
                 if time.monotonic() >= deadline or (stopping or threading.Event()).wait(0.5):
                     raise

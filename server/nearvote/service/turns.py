@@ -3,7 +3,6 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 
 class Waiter:
@@ -12,12 +11,9 @@ class Waiter:
         self.gate = threading.Lock()
 
 
-_Waiter = TypeVar("_Waiter", bound=Waiter)
-
-
-class Turns(Generic[_Waiter]):
+class Turns[Item: Waiter]:
     def __init__(self) -> None:
-        self._lock, self._queues = threading.Lock(), OrderedDict[Hashable, deque[_Waiter]]()
+        self._lock, self._queues = threading.Lock(), OrderedDict[Hashable, deque[Item]]()
         self._is_taken = False
         self.n_waiting = 0
 
@@ -25,7 +21,7 @@ class Turns(Generic[_Waiter]):
     def is_taken(self) -> bool:
         return self._is_taken
 
-    def wait(self, waiter: _Waiter) -> bool:
+    def wait(self, waiter: Item) -> bool:
         """True if the turn is now the caller's, who must `leave`. False if the holder has served it."""
         with self._lock:
             if not self._is_taken:
@@ -37,7 +33,7 @@ class Turns(Generic[_Waiter]):
         waiter.gate.acquire()
         return not waiter.is_served
 
-    def take(self, model: Hashable, has_room: Callable[[_Waiter], bool]) -> list[_Waiter]:
+    def take(self, model: Hashable, has_room: Callable[[Item], bool]) -> list[Item]:
         """The model's oldest waiters, for the holder to serve and then pass to `leave`."""
         taken = []
         with self._lock:
@@ -49,7 +45,7 @@ class Turns(Generic[_Waiter]):
             self.n_waiting -= len(taken)
         return taken
 
-    def leave(self, model: Hashable, served: list[_Waiter]) -> None:
+    def leave(self, model: Hashable, served: list[Item]) -> None:
         for waiter in served:
             waiter.is_served = True
             waiter.gate.release()
