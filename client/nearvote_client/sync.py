@@ -10,7 +10,16 @@ from .arrays import ColumnLike
 from .connection import DEFAULT_ADDRESS, Connection, ConnectionOptions, method_path
 from .errors import AnswerTooLargeError, translated
 from .explanations import Explanation, explanations_of
-from .options import Batch, ConfigureOptions, EvaluateOptions, FitOptions, QueryOptions, Settings, Stored, TuneOptions
+from .options import (
+    Batch,
+    ConfigureOptions,
+    EvaluateOptions,
+    FitOptions,
+    QueryOptions,
+    Settings,
+    Stored,
+    TuneOptions,
+)
 from .reports import Collector, Evaluation, StoredRows, Tuning
 from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list

@@ -12,8 +12,8 @@ from .index import Backend, Index
 from .layout.columns import Columns
 from .layout.points import Points
 from .parallel import N_THREADS
+from .prefilter import Prefilter
 from .rows import Array, Live, Neighbors, Queries, Rows
-from .selective import Selective
 from .space import Space
 
 
@@ -34,7 +34,7 @@ class FaissIndex(Index):
 
     def __init__(self, rows: Rows, space: Space) -> None:
         super().__init__(rows, space, space.lengths(rows.values))
-        self._selective = Selective()
+        self._prefilter = Prefilter()
         self._screen: Array | None = None
         if space.metric.faiss_metric is None:
             return
@@ -54,7 +54,7 @@ class FaissIndex(Index):
         return to_frame(points, self._centre, self._columns.weights * self._unit)
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
-        return self._selective.search(self, queries, k, live, partial(self._search_all, live))
+        return self._prefilter.search(self, queries, k, live, partial(self._search_all, live))
 
     def _search_all(self, live: Live | None, queries: Queries, k: int) -> Neighbors:
         if self._screen is None:

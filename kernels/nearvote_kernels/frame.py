@@ -32,7 +32,7 @@ def unit_for(offsets: Array) -> float:
 
 
 def to_frame(points: Array, centre: Array, scaled_weights: Array) -> Array:
-    """Float32 screen coordinates. Works on host and device arrays alike."""
+    """Float32 screen coordinates."""
     offsets = points - centre
     offsets *= scaled_weights
     offsets.clip(-CLIP, CLIP, out=offsets)

@@ -112,7 +112,12 @@ class Space:
         """The points of `values` (..., n_values). Unless they are unit vectors, that is `values` itself."""
         if not self.metric.unit_vectors:
             return values
-        return unit_vectors(values, self.origin, self.factors, self.lengths(values) if lengths is None else lengths)
+        if lengths is None:
+            lengths = self.lengths(values)
+        points: Array = values - self.origin
+        points *= self.factors
+        points /= lengths[..., None]
+        return points
 
     def _differences(self, points: Array, query_points: Array) -> Array:
         differences = np.subtract(points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C")
@@ -158,14 +163,6 @@ class Space:
             n_within = int(np.count_nonzero(self.distances(bits.view(np.float64)) <= radius))
             low, high = int(bits[n_within - 1]), int(bits[n_within]) if n_within < len(bits) else high
         return float(np.array(low, np.int64).view(np.float64))
-
-
-def unit_vectors(values: Array, origin: Array, factors: Array, lengths: Array) -> Array:
-    """Works on host and device arrays alike."""
-    points: Array = values - origin
-    points *= factors
-    points /= lengths[..., None]
-    return points
 
 
 def _checked_factors(factors: ArrayLike, metric: Metric) -> Array:

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from nearvote_client import EmptyModelError, InvalidInputError, NoNeighborsError, Not, Range, RowError
+from nearvote_client import (
+    EmptyModelError,
+    InvalidInputError,
+    NoNeighborsError,
+    Not,
+    Range,
+    RowError,
+)
 from tests import emulator
 
 

@@ -8,7 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearvote_client import AbstainedError, InvalidInputError, Not, RowError, Stored, UnavailableError
+from nearvote_client import (
+    AbstainedError,
+    InvalidInputError,
+    Not,
+    RowError,
+    Stored,
+    UnavailableError,
+)
 from nearvote_kernels import METRIC_NAMES
 from tests.conftest import eventually, serving
 

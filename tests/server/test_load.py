@@ -12,7 +12,14 @@ import pytest
 
 from nearvote.model.snapshot import Snapshot
 from nearvote.service import batcher, handling
-from nearvote_client import Client, InvalidInputError, NearvoteError, ResourceError, RowError, UnavailableError
+from nearvote_client import (
+    Client,
+    InvalidInputError,
+    NearvoteError,
+    ResourceError,
+    RowError,
+    UnavailableError,
+)
 from tests import reference
 from tests.conftest import eventually, serving
 from tests.processes import server_process

@@ -15,7 +15,14 @@ import numpy as np
 import pytest
 
 from nearvote.storage import store
-from nearvote_client import Client, DamagedModelError, InvalidInputError, NearvoteError, ResourceError, UnavailableError
+from nearvote_client import (
+    Client,
+    DamagedModelError,
+    InvalidInputError,
+    NearvoteError,
+    ResourceError,
+    UnavailableError,
+)
 from tests.conftest import eventually, serving, skip_without
 from tests.processes import NEARVOTE, server_process
 

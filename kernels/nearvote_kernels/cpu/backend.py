@@ -13,12 +13,12 @@ from ..index import Backend, Index, merge
 from ..layout.columns import Columns
 from ..layout.copies import copy_limit, count_copies
 from ..layout.points import Points
-from ..layout.shells import ERROR, OUTER, TILE_ROWS, arrange, quantise
 from ..layout.survey import Survey, may_be_narrow
+from ..layout.tiles import ERROR, OUTER, TILE_ROWS, arrange, quantise
 from ..layout.tree import build_tree, tag_boxes
 from ..parallel import N_THREADS, blocks, run_all
+from ..prefilter import Prefilter
 from ..rows import NO_ROW, Array, Live, Neighbors, Queries, Rows
-from ..selective import Selective
 from ..space import Space
 from .best import CHEBYSHEV, HAMMING, MINKOWSKI, SCREENED, TABLE
 from .panels import INSTRUCTIONS, PANEL_ROWS
@@ -62,7 +62,7 @@ class _CpuIndex(Index):
 
     def __init__(self, rows: Rows, points: Points) -> None:
         super().__init__(rows, points.space, points.lengths)
-        self._columns, self._selective = points.columns, Selective()
+        self._columns, self._prefilter = points.columns, Prefilter()
 
     def _pack_table(self, order: Array) -> Packed:
         rows, space = self.rows, self.space
@@ -87,7 +87,7 @@ class _CpuIndex(Index):
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         run = partial(self._run, live, copy_limit(queries, k, live))
-        return self._selective.search(self, queries, k, live, partial(ranked_as_on_host, self, live=live, search=run))
+        return self._prefilter.search(self, queries, k, live, partial(ranked_as_on_host, self, live=live, search=run))
 
     @abstractmethod
     def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors: ...

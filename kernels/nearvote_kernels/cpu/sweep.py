@@ -8,7 +8,7 @@ import numpy as np
 from numba.types import float32, float64, int32, int64
 
 from ..frame import CLIP, MARGIN, SMALLEST_SCALE
-from ..layout.shells import ERROR, ERROR_PER_VALUE, INNER, OUTER, SCALE, TILE_ROWS
+from ..layout.tiles import ERROR, ERROR_PER_VALUE, INNER, OUTER, SCALE, TILE_ROWS
 from ..rows import Array
 from . import shortlist
 from .best import BATCH_TYPES, finish, is_eligible, new_batch, open_batch, table_at

@@ -25,7 +25,17 @@ from .best import (
 from .jit import array, compiled, entry_point, inlined
 from .other_metrics import combined, is_rounded, least_term, powered_key
 from .structs import Pointer, Record, Struct, advance, keep_alive, recast, start_of
-from .vectors import Vector, greater, lanes_at_most, lesser, load, lowest_bit, prefetch, splat, store
+from .vectors import (
+    Vector,
+    greater,
+    lanes_at_most,
+    lesser,
+    load,
+    lowest_bit,
+    prefetch,
+    splat,
+    store,
+)
 
 FAN_OUT = 8
 LEAF_ROWS = 32

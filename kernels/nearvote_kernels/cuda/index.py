@@ -9,7 +9,7 @@ import numpy as np
 from ..certify import ranked_as_on_host
 from ..index import Index
 from ..layout.copies import copy_limit
-from ..layout.shells import TILE_ROWS
+from ..layout.tiles import TILE_ROWS
 from ..parallel import blocks, run_all
 from ..rows import Array, Live, Neighbors, Queries
 from .device import N_LANES, Device, upload

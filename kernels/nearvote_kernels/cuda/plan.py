@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..layout.shells import TILE_ROWS
+from ..layout.tiles import TILE_ROWS
 
 FAN_OUT = 32
 GROUP_ROWS = FAN_OUT * TILE_ROWS

@@ -12,8 +12,8 @@ from ..frame import MARGIN
 from ..layout.columns import Columns
 from ..layout.copies import count_copies
 from ..layout.points import Points
-from ..layout.shells import LEVELS, TILE_ROWS, Shells, arrange, quantise
 from ..layout.survey import Survey, may_be_wide
+from ..layout.tiles import LEVELS, TILE_ROWS, TileLayout, arrange, quantise
 from ..layout.tree import build_tree
 from ..rows import Array, Rows
 from ..space import Space
@@ -45,7 +45,7 @@ class Resident:
         self.kernels = device.kernels(space.metric, rows.values.dtype == np.float64)
         self.tree: Struct | None = None
         self.shells: Struct | None = None
-        self.layout: Shells | None = None
+        self.layout: TileLayout | None = None
         values = self._place_values(device)
         fields: dict[str, Any] = {
             "values": values,
@@ -67,8 +67,8 @@ class Resident:
             self.kernels["measure_rows"]((ceil_div(len(rows), 16),), unordered, lengths, len(rows))
         self.lengths: Array = cupy.asnumpy(lengths)
 
-        columns, block_values = Columns.for_screens(space, rows.codes), device.scratch_bytes // 64
-        points = Points(columns, values, fields["codes"], lengths, cupy, cupy.asnumpy, block_values, threads=1)
+        columns = Columns.for_screens(space, rows.codes)
+        points = Points(columns, rows.values, rows.codes, self.lengths)
         copies, survey = count_copies(rows), Survey(points)
         narrow = survey.for_tree()
         order, unit = self._code(points, copies, survey) if narrow is None else self._plant(narrow, copies)
@@ -109,11 +109,11 @@ class Resident:
         metric, n_values = self.space.metric, len(points.columns)
         self.layout = layout = arrange(points, copies, *survey.cells())
         n_steps = ceil_div(n_values, _STEP_COLUMNS) if metric.is_squared else 0
-        fragments = cupy.empty((len(layout.tiles), n_steps, 8, 8, 4, 2, 8), np.int8)
+        fragments = np.empty((len(layout.tiles), n_steps, 8, 8, 4, 2, 8), np.int8)
 
         def store(block: slice, codes: Array, _lengths: Array) -> None:
             if n_steps:
-                padded = cupy.zeros((len(codes), TILE_ROWS, n_steps * _STEP_COLUMNS), np.int8)
+                padded = np.zeros((len(codes), TILE_ROWS, n_steps * _STEP_COLUMNS), np.int8)
                 padded[:, :, :n_values] = codes
                 # (tile, group, half, g, step, t, byte) -> (tile, step, group, g, t, half, byte)
                 fragments[block] = padded.reshape(-1, 8, 2, 8, n_steps, 4, 8).transpose(0, 4, 1, 3, 5, 2, 6)
@@ -121,7 +121,7 @@ class Resident:
         quantise(points, layout, store)
         self.shells = Struct(
             "Shells",
-            codes=fragments,
+            codes=upload(fragments),
             tiles=upload(layout.tiles),
             tile_cells=upload(layout.tile_cells),
             first_copy=upload(layout.first_copy),

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..layout.shells import TILE_ROWS
+from ..layout.tiles import TILE_ROWS
 from ..rows import Array, Neighbors, Queries
 from . import plan as planning
 from .device import Lane

@@ -6,7 +6,7 @@ from importlib.resources import files
 import numpy as np
 
 from .. import frame, rows, space
-from ..layout import columns, shells
+from ..layout import columns, tiles
 from ..metrics import Metric, metric_named
 
 OPTIONS = ("--std=c++17",)
@@ -14,16 +14,16 @@ OPTIONS = ("--std=c++17",)
 _HEADERS = ("ptx.cuh", "arguments.cuh", "candidates.cuh", "key.cuh")
 _CONSTANTS = {
     "int LANES": space.LANES,
-    "int TILE_ROWS": shells.TILE_ROWS,
+    "int TILE_ROWS": tiles.TILE_ROWS,
     "int ITSELF": columns.ITSELF,
     "int MISSING_CODE": rows.MISSING_CODE,
-    "int LEVELS": shells.LEVELS,
+    "int LEVELS": tiles.LEVELS,
     "double KEY_SLACK": space.KEY_SLACK,
     "float MARGIN": frame.MARGIN,
     "float CLIP": frame.CLIP,
     "float SMALLEST_SCALE": frame.SMALLEST_SCALE,
-    "float ERROR_FACTOR": shells.ERROR_FACTOR,
-    "float ERROR_PER_VALUE": shells.ERROR_PER_VALUE,
+    "float ERROR_FACTOR": tiles.ERROR_FACTOR,
+    "float ERROR_PER_VALUE": tiles.ERROR_PER_VALUE,
 }
 
 

@@ -6,7 +6,7 @@ equal, so a distance over these columns is never above the true one, whatever th
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -45,15 +45,15 @@ class Columns:
     def weights(self) -> Array:
         return np.concatenate([self.space.weights, self.space.code_factors[self.extras[:, 0]]])
 
-    def of(self, points: Array, codes: Array, xp: Any = np) -> Array:
-        """(..., len(self)), for arrays of `xp`, which is NumPy or CuPy."""
+    def of(self, points: Array, codes: Array) -> Array:
+        """(..., len(self)) columns of points and their codes."""
         if not len(self.extras):
             return points
-        sources, moduli, hot = map(xp.asarray, self.extras.T)
+        sources, moduli, hot = self.extras.T
         remainders = (codes & 0x7FFFFFFF)[..., sources] % moduli
         extras = remainders if self.extras[0, 2] == ITSELF else remainders == hot
         if self.space.metric.skips_missing:
-            extras = xp.where(codes == MISSING_CODE, np.nan, extras)
-        columns: Array = xp.empty((*points.shape[:-1], len(self)), points.dtype)
+            extras = np.where(codes == MISSING_CODE, np.nan, extras)
+        columns: Array = np.empty((*points.shape[:-1], len(self)), points.dtype)
         columns[..., : self.space.n_values], columns[..., self.space.n_values :] = points, extras
         return columns

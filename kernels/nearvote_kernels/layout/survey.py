@@ -37,7 +37,7 @@ class Survey:
         if may_be_wide(points.space):
             is_small = self._n_rows < 2 * _CELL_ROWS  # It will be one cell, and needs only a centre.
             rows = sample_rows(len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values))
-            self._sample = points.to_host(points.take(rows)).astype(np.float64)
+            self._sample = points.take(rows).astype(np.float64)
 
     @cached_property
     def _framed(self) -> Array:

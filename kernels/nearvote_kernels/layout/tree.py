@@ -14,7 +14,7 @@ from ..frame import CLIP, sample_rows, unit_for
 from ..parallel import blocks, run_all
 from ..rows import NO_ROW, Array
 from .copies import NO_LIMIT, first_copies
-from .points import Points
+from .points import BLOCK_VALUES, Points
 
 _SAMPLED = 32
 """Rows of a node that are looked at to choose its column."""
@@ -45,7 +45,7 @@ def build_tree(points: Points, copies: Array, leaf_rows: int, fan_out: int) -> T
     def bound(block: slice) -> None:
         # Rows come first, so that the reductions run over long vectors.
         members = points.take(np.where(leaves[block] == NO_ROW, order[n_rows - 1], leaves[block]).T)
-        low[block], high[block] = points.to_host(members.min(axis=0)), points.to_host(members.max(axis=0))
+        low[block], high[block] = members.min(axis=0), members.max(axis=0)
 
     points.each_block(bound, n_leaves, leaf_rows)
     low[np.isnan(low)], high[np.isnan(high)] = -np.inf, np.inf  # A missing value is near any other.
@@ -84,10 +84,10 @@ def _families(nodes: Array, fan_out: int, **padding: Any) -> Array:
 
 
 def _kd_order(points: Points, leaf_rows: int) -> Array:
-    """Halve the rows on the host until a slab fits a block, then finish each slab where the rows are."""
+    """Halve the rows until a slab fits the cache, then finish each slab by itself."""
     n_rows, n_columns, n_values = len(points), len(points.columns), points.space.n_values
     take = _without_gaps(points)
-    sample = points.to_host(take(sample_rows(n_rows, 256))).astype(np.float64)
+    sample = take(sample_rows(n_rows, 256)).astype(np.float64)
     weights = points.columns.weights * np.where(np.arange(n_columns) < n_values, 1, _CATEGORY_SPREAD)
     weights = (weights * unit_for((sample - np.median(sample, axis=0)) * weights)).clip(0, CLIP**8)
     order = np.arange(n_rows)
@@ -97,22 +97,22 @@ def _kd_order(points: Points, leaf_rows: int) -> Array:
         rows = order[node]
 
         def gather(columns: Array) -> Array:
-            parts = [rows[block] for block in blocks(len(rows), points.block_values // n_columns)]
-            return np.concatenate([np.array(points.to_host(take(part)[:, int(columns[0])])) for part in parts])[None]
+            parts = [rows[block] for block in blocks(len(rows), BLOCK_VALUES // n_columns)]
+            return np.concatenate([np.array(take(part)[:, columns[0]]) for part in parts])[None]
 
         if len(rows) > node_rows // 2:
-            sampled = points.to_host(take(rows[:: max(1, len(rows) // 1024)]))
+            sampled = take(rows[:: max(1, len(rows) // 1024)])
             keys = _split_keys(sampled[:, None], weights, n_values, gather)[0]
             order[node] = rows[np.argpartition(keys, node_rows // 2)]
 
     def finish(slab: slice) -> None:
         within = _order_slab(points, take(order[slab]), weights, node_rows, leaf_rows)
-        order[slab] = order[slab][points.to_host(within)]
+        order[slab] = order[slab][within]
 
-    while node_rows > leaf_rows and node_rows * max(4, n_columns) > 4 * points.block_values:
-        run_all(halve_large, blocks(n_rows, node_rows), points.threads)
+    while node_rows > leaf_rows and node_rows * max(4, n_columns) > 4 * BLOCK_VALUES:
+        run_all(halve_large, blocks(n_rows, node_rows))
         node_rows //= 2
-    run_all(finish, blocks(n_rows, node_rows), points.threads)
+    run_all(finish, blocks(n_rows, node_rows))
     return order
 
 
@@ -120,27 +120,26 @@ def _without_gaps(points: Points) -> Callable[[Array], Array]:
     """`points.take`, with missing values moved far out, so that they end up in leaves of their own."""
     if not points.space.metric.skips_missing:
         return points.take
-    sample = np.nan_to_num(points.to_host(points.take(sample_rows(len(points), 256))).astype(np.float64))
-    far = points.xp.asarray(sample.max(axis=0) + np.ptp(sample, axis=0))
+    sample = np.nan_to_num(points.take(sample_rows(len(points), 256)).astype(np.float64))
+    far = sample.max(axis=0) + np.ptp(sample, axis=0)
 
     def take(rows: Array) -> Array:
         columns = points.take(rows)
-        return points.xp.where(points.xp.isnan(columns), far, columns)  # type: ignore[no-any-return]
+        return np.where(np.isnan(columns), far, columns)
 
     return take
 
 
 def _order_slab(points: Points, slab: Array, weights: Array, node_rows: int, leaf_rows: int) -> Array:
     """Halve all the nodes of a level at once, down to the leaves."""
-    xp = points.xp
     n_rows, n_columns = slab.shape
-    order: Array = xp.arange(n_rows)
-    weights, flat = xp.asarray(weights), slab.reshape(-1)
+    order: Array = np.arange(n_rows)
+    flat = slab.reshape(-1)
 
     def halved(nodes: Array) -> Array:
         samples, starts = slab[nodes[:, :: max(1, nodes.shape[1] // _SAMPLED)].T], nodes * n_columns
         keys = _split_keys(samples, weights, points.space.n_values, lambda columns: flat[starts + columns[:, None]])
-        ranks = xp.argpartition(keys, node_rows // 2, axis=1) + xp.arange(len(nodes))[:, None] * nodes.shape[1]
+        ranks = np.argpartition(keys, node_rows // 2, axis=1) + np.arange(len(nodes))[:, None] * nodes.shape[1]
         return nodes.reshape(-1)[ranks.reshape(-1)]  # type: ignore[no-any-return]
 
     while node_rows > leaf_rows:

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from .clusters import Cluster
-from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, Remote, local_builder, open_registry
+from .hosting import (
+    DEFAULT_DATA_DIR,
+    BackendOption,
+    DataDirOption,
+    Remote,
+    local_builder,
+    open_registry,
+)
 from .logs import start_logging
 
 if TYPE_CHECKING:

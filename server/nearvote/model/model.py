@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from nearvote_client.errors import InvalidInputError, ModelNotFoundError, NearvoteError, ResourceError
+from nearvote_client.errors import (
+    InvalidInputError,
+    ModelNotFoundError,
+    NearvoteError,
+    ResourceError,
+)
 from nearvote_client.wire import Array
 from nearvote_kernels import OutOfMemoryError
 
@@ -20,7 +25,18 @@ from ..features.schema import Encoded
 from ..storage.records import Commit, LogPoint
 from .calibration import Calibrations
 from .definition import Definition, Recipe
-from .draft import SMALL_SEGMENT, Change, Configure, Delete, Draft, Receipt, Upsert, as_part, by_size, count_classes
+from .draft import (
+    SMALL_SEGMENT,
+    Change,
+    Configure,
+    Delete,
+    Draft,
+    Receipt,
+    Upsert,
+    as_part,
+    by_size,
+    count_classes,
+)
 from .receipts import Receipts, check_request_id
 from .segment import Builder, Segment
 from .snapshot import Search, Snapshot

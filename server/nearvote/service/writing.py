@@ -9,7 +9,15 @@ from nearvote_client.errors import AbstainedError, NearvoteError, NoNeighborsErr
 from nearvote_client.requests import as_message
 from nearvote_client.v1 import data_pb2 as data
 from nearvote_client.v1 import service_pb2 as pb
-from nearvote_client.wire import CHUNK_BYTES, DATA_TYPES, count_rows, cut, take_rows, write_array, write_table
+from nearvote_client.wire import (
+    CHUNK_BYTES,
+    DATA_TYPES,
+    count_rows,
+    cut,
+    take_rows,
+    write_array,
+    write_table,
+)
 
 from ..features.fields import KINDS
 from ..model.distances import DistanceBlock

@@ -52,7 +52,7 @@ struct Batch {
   int is_double;
 };
 
-// See layout/shells.py.
+// See layout/tiles.py.
 struct Shells {
   const void* codes;      // int4 (n_tiles, n_steps, 8 groups of 16 rows, 32 lanes)
   const float* tiles;     // (n_tiles, 4)

@@ -20,7 +20,7 @@ from .points import Points
 TILE_ROWS = 128
 LEVELS = 127
 INNER, OUTER, SCALE, ERROR = range(4)
-"""The columns of `Shells.tiles`: the least and greatest coded length, the step, the rounding error."""
+"""The columns of `TileLayout.tiles`: the least and greatest coded length, the step, the rounding error."""
 
 ERROR_FACTOR = 1 + 2.0**-7
 """Covers a float32 sum of up to 65,536 residuals."""
@@ -42,16 +42,16 @@ class Cells:
         offsets = ((self.centres - middle) * self.weights).clip(-CLIP, CLIP)
         return middle, np.ascontiguousarray(offsets.T), (offsets * offsets).sum(axis=1) / 2
 
-    def nearest(self, points: Array, place: Callable[[Array], Array] = np.asarray) -> Array:
-        """Roughly, the nearest centre to each point. `place` puts a host array where the points are."""
-        middle, normals, thresholds = map(place, self._planes)
-        offsets = ((points - middle) * place(self.weights)).clip(-CLIP, CLIP)
+    def nearest(self, points: Array) -> Array:
+        """Roughly, the nearest centre to each point."""
+        middle, normals, thresholds = self._planes
+        offsets = ((points - middle) * self.weights).clip(-CLIP, CLIP)
         nearest: Array = (offsets @ normals - thresholds).argmax(axis=1)
         return nearest
 
 
 @dataclass(frozen=True)
-class Shells:
+class TileLayout:
     cells: Cells
     order: Array
     """(n_tiles * TILE_ROWS,) the row at each position."""
@@ -65,19 +65,19 @@ class Shells:
     """(n_tiles, 4) float32, which `quantise` fills."""
 
 
-def arrange(points: Points, copies: Array, centres: Array, unit: float) -> Shells:
+def arrange(points: Points, copies: Array, centres: Array, unit: float) -> TileLayout:
     """Order the rows by cell, and within it by length."""
-    xp, n_cells = points.xp, len(centres)
+    n_cells = len(centres)
     cells = Cells(centres, points.columns.weights * unit, unit)
-    placed_centres, weights = xp.asarray(centres), xp.asarray(cells.weights)
     homes, lengths = np.zeros(len(points), np.int64), np.empty(len(points), np.float32)
 
     def measure(block: slice) -> None:
-        members, centre = points.take(block), placed_centres
+        members = points.take(block)
+        centre = centres
         if n_cells > 1:
-            nearest = cells.nearest(members, xp.asarray)
-            homes[block], centre = points.to_host(nearest), placed_centres[nearest]
-        lengths[block] = points.to_host(_lengths(points, to_frame(members, centre, weights)))
+            homes[block] = cells.nearest(members)
+            centre = centres[homes[block]]
+        lengths[block] = _lengths(points, to_frame(members, centre, cells.weights))
 
     points.each_block(measure, len(points))
     # The bits of floats that are not negative sort as the floats do.
@@ -88,7 +88,7 @@ def arrange(points: Points, copies: Array, centres: Array, unit: float) -> Shell
     order = np.full(cell_starts[-1] * TILE_ROWS, NO_ROW)
     for first_tile, rows in zip(cell_starts[:-1], np.split(ranked, np.cumsum(sizes)[:-1]), strict=True):
         order[first_tile * TILE_ROWS :][: len(rows)] = rows
-    return Shells(
+    return TileLayout(
         cells,
         order,
         cell_starts,
@@ -98,41 +98,40 @@ def arrange(points: Points, copies: Array, centres: Array, unit: float) -> Shell
     )
 
 
-def quantise(points: Points, shells: Shells, store: Callable[[slice, Array, Array], None]) -> None:
-    """Fill `shells.tiles`, and hand each block of tiles to `store(block, codes, lengths)`.
+def quantise(points: Points, layout: TileLayout, store: Callable[[slice, Array, Array], None]) -> None:
+    """Fill `layout.tiles`, and hand each block of tiles to `store(block, codes, lengths)`.
 
     The codes are int8 (n_tiles, TILE_ROWS, n_values). Padding repeats a row of its tile.
     """
-    xp, n_values = points.xp, len(points.columns)
-    centres, weights = xp.asarray(shells.cells.centres), xp.asarray(shells.cells.weights)
-    members = shells.order.reshape(-1, TILE_ROWS)
+    n_values = len(points.columns)
+    members = layout.order.reshape(-1, TILE_ROWS)
     allowance = ERROR_PER_VALUE * n_values ** (0.5 if points.space.metric.is_squared else 1)
 
     def code(block: slice) -> None:
         rows = np.where(members[block] == NO_ROW, members[block, :1], members[block])
-        centre = centres[xp.asarray(shells.tile_cells[block])][:, None]
-        steps = to_frame(points.take(rows), centre, weights)
+        centre = layout.cells.centres[layout.tile_cells[block]][:, None]
+        steps = to_frame(points.take(rows), centre, layout.cells.weights)
         extents = abs(steps).reshape(len(rows), -1).max(axis=1)
         scales = (extents * np.float32((1 + MARGIN) / LEVELS)).clip(SMALLEST_SCALE, None)
         steps /= scales[:, None, None]
-        codes = xp.rint(steps)
+        codes = np.rint(steps)
         steps -= codes
         errors = (_lengths(points, steps).max(axis=1) * ERROR_FACTOR + allowance) * scales
         # Float64, since a float32 sum of squared codes is exact only up to 1,040 columns.
         lengths = _lengths(points, codes if n_values <= 1024 else codes.astype(np.float64)) * scales[:, None]
         store(block, codes.astype(np.int8), lengths.astype(np.float32))
-        tiles = shells.tiles[block]
-        tiles[:, INNER], tiles[:, OUTER] = map(points.to_host, (lengths.min(axis=1), lengths.max(axis=1)))
-        tiles[:, SCALE] = points.to_host(scales)
+        tiles = layout.tiles[block]
+        tiles[:, INNER] = lengths.min(axis=1)
+        tiles[:, OUTER] = lengths.max(axis=1)
+        tiles[:, SCALE] = scales
         # A clipped row may be anywhere beyond its code.
-        tiles[:, ERROR] = np.where(points.to_host(extents) < CLIP, points.to_host(errors), np.inf)
+        tiles[:, ERROR] = np.where(extents < CLIP, errors, np.inf)
 
     points.each_block(code, len(members), TILE_ROWS)
 
 
 def _lengths(points: Points, vectors: Array) -> Array:
     """Lengths along the last axis: Euclidean under a squared metric, and otherwise Manhattan."""
-    xp = points.xp
     if points.space.metric.is_squared:
-        return xp.sqrt(xp.einsum("...i->...", vectors * vectors))  # type: ignore[no-any-return]
-    return xp.einsum("...i->...", abs(vectors))  # type: ignore[no-any-return]
+        return np.sqrt(np.einsum("...i->...", vectors * vectors))  # type: ignore[no-any-return]
+    return np.einsum("...i->...", abs(vectors))  # type: ignore[no-any-return]
