@@ -20,12 +20,28 @@ def main() -> None:
             data := workload.load()
         ):
             rows, queries = data[0], data[1][:100]
-            index = backend.build(Rows(rows), Space(metric_named(workload.metric), np.ones(rows.shape[1])))
+            index = backend.build(
+                Rows(rows), Space(metric_named(workload.metric), np.ones(rows.shape[1]))
+            )
             found = index.search(Queries(queries), 10)
-            wrong, verified = Truth(rows, queries, 10, workload.metric).count_wrong(found.rows), found.verified.mean()
-            lines.append([workload.name, f"{len(rows):,}", f"{verified:,.0f}", f"{verified / len(rows):.2%}", wrong])
+            wrong, verified = (
+                Truth(rows, queries, 10, workload.metric).count_wrong(found.rows),
+                found.verified.mean(),
+            )
+            lines.append(
+                [
+                    workload.name,
+                    f"{len(rows):,}",
+                    f"{verified:,.0f}",
+                    f"{verified / len(rows):.2%}",
+                    wrong,
+                ]
+            )
     table = markdown_table(["Data", "Rows", "Candidates verified a query", "Share", "Wrong"], lines)
-    publish("candidates", text := f"Counted on {backend.device.name}, with 100 queries and k = 10.\n\n{table}")
+    publish(
+        "candidates",
+        text := f"Counted on {backend.device.name}, with 100 queries and k = 10.\n\n{table}",
+    )
     print(text)
 
 

@@ -24,7 +24,9 @@ def served(*options: str, threads: int) -> Iterator[Client]:
     """The workers share the threads out."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        server_process("--data-dir", folder, "--backend", "cpu", *options, NEARVOTE_THREADS=str(threads)) as server,
+        server_process(
+            "--data-dir", folder, "--backend", "cpu", *options, NEARVOTE_THREADS=str(threads)
+        ) as server,
         Client(server.address) as client,
     ):
         client.pid = server.pid
@@ -32,14 +34,19 @@ def served(*options: str, threads: int) -> Iterator[Client]:
 
 
 def fitted(client: Client, n_rows: int, n_values: int) -> Model:
-    return client.fit("m", gaussian(n_rows, n_values, 0)[0], np.arange(n_rows) % 10, k=10, replace=True)
+    return client.fit(
+        "m", gaussian(n_rows, n_values, 0)[0], np.arange(n_rows) % 10, k=10, replace=True
+    )
 
 
 def front_memory(n_values: int) -> float:
     """Without the pages of the spool file, which the kernel takes back when it needs them."""
 
     def held() -> float:
-        return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{client.pid}/status").read_text())[1]) / 1000
+        return (
+            int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{client.pid}/status").read_text())[1])
+            / 1000
+        )
 
     def watch() -> None:
         while not done.wait(0.02):
@@ -58,10 +65,16 @@ def front_memory(n_values: int) -> float:
 def main() -> None:
     with ExitStack() as stack:
         terms = {"alone": ((), 2), "one": (("--devices", "0"), 1), "two": (("--devices", "0,1"), 2)}
-        clients = {name: stack.enter_context(served(*options, threads=n)) for name, (options, n) in terms.items()}
+        clients = {
+            name: stack.enter_context(served(*options, threads=n))
+            for name, (options, n) in terms.items()
+        }
         lines = []
         for n_rows, n_values in ((20_000, 8), (_ROWS, 128)):
-            calls = {name: fitted(client, n_rows, n_values).kneighbors for name, client in clients.items()}
+            calls = {
+                name: fitted(client, n_rows, n_values).kneighbors
+                for name, client in clients.items()
+            }
             queries = gaussian(7, n_values, 2000)[1] * 1.1
             assert np.array_equal(calls["alone"](queries[:200]), calls["two"](queries[:200])), (
                 "sharding changed an answer"
@@ -70,7 +83,12 @@ def main() -> None:
             added = single["two"] - single["alone"]
             result = f"{added * 1000:.1f} ms, to {readable(single['alone'])}"
             lines.append(
-                [f"Two shards add to a call on {n_rows:,} × {n_values}", result, "5 ms", verdict(added <= 0.005)]
+                [
+                    f"Two shards add to a call on {n_rows:,} × {n_values}",
+                    result,
+                    "5 ms",
+                    verdict(added <= 0.005),
+                ]
             )
         bulk = race(calls, [queries], rounds=7)
         gain = bulk["one"] / bulk["two"]
@@ -85,7 +103,12 @@ def main() -> None:
     small, large = front_memory(64), front_memory(640)
     result = f"{small:.0f} MB, {large:.0f} MB"
     lines.append(
-        ["Front's peak memory, fitting 1M rows of 256 MB and of 2,560 MB", result, "flat", verdict(large < 1.2 * small)]
+        [
+            "Front's peak memory, fitting 1M rows of 256 MB and of 2,560 MB",
+            result,
+            "flat",
+            verdict(large < 1.2 * small),
+        ]
     )
     publish("cluster", text := markdown_table(["Measure", "Result", "Target", ""], lines))
     print(text)

@@ -38,7 +38,12 @@ class Race:
 
     def cells(self) -> list[str]:
         peer = f"{self.peer}, {readable(self.times[self.peer])}"
-        return [peer, readable(self.times[LOCAL]), f"**{self.speedup():.1f}×**", f"{self.speedup(REMOTE):.2g}×"]
+        return [
+            peer,
+            readable(self.times[LOCAL]),
+            f"**{self.speedup():.1f}×**",
+            f"{self.speedup(REMOTE):.2g}×",
+        ]
 
 
 @dataclass
@@ -58,14 +63,21 @@ class Result:
 
 def contenders(peers: dict[str, Search], probe: np.ndarray) -> dict[str, Search]:
     """Those that a short trial does not rule out."""
-    trials = {name: min(seconds(lambda s=search: s(probe)) for _ in range(2)) for name, search in peers.items()}
+    trials = {
+        name: min(seconds(lambda s=search: s(probe)) for _ in range(2))
+        for name, search in peers.items()
+    }
     return {name: peers[name] for name, taken in trials.items() if taken < 4 * min(trials.values())}
 
 
-def measure(workload: Workload, rows: np.ndarray, queries: np.ndarray, backend: Backend, client: Client) -> Result:
+def measure(
+    workload: Workload, rows: np.ndarray, queries: np.ndarray, backend: Backend, client: Client
+) -> Result:
     k, space = workload.k, Space(metric_named(workload.metric), np.ones(rows.shape[1]))
     index = backend.build(Rows(rows), space)
-    model = client.fit("m", rows, np.zeros(len(rows), bool), metric=workload.metric, k=k, replace=True)
+    model = client.fit(
+        "m", rows, np.zeros(len(rows), bool), metric=workload.metric, k=k, replace=True
+    )
 
     def local(batch: np.ndarray) -> np.ndarray:
         """With the input check and the roots, which the peers' calls include."""
@@ -87,8 +99,16 @@ def measure(workload: Workload, rows: np.ndarray, queries: np.ndarray, backend: 
     single = race(ours | contenders(peers, queries[:1]), [query[None] for query in queries])
     truth = Truth(rows, queries, k, workload.metric)
     wrong = {name: truth.count_wrong(found) for name, found in answers.items()}
-    wrong[LOCAL] += truth.count_wrong(np.concatenate([local(query[None]) for query in queries[:50]]))
-    return Result(workload, Race(bulk), Race(single), wrong, index.search(Queries(queries[:500]), k).verified.mean())
+    wrong[LOCAL] += truth.count_wrong(
+        np.concatenate([local(query[None]) for query in queries[:50]])
+    )
+    return Result(
+        workload,
+        Race(bulk),
+        Race(single),
+        wrong,
+        index.search(Queries(queries[:500]), k).verified.mean(),
+    )
 
 
 def fit_figures(backend: Backend) -> str:
@@ -96,7 +116,9 @@ def fit_figures(backend: Backend) -> str:
     space, flat = Space(metric_named("euclidean"), np.ones(128)), faiss.IndexFlatL2(128)
     flat.add(rows)
     times = race(
-        {"fit": lambda _: backend.build(Rows(rows), space), "faiss": lambda q: flat.search(q, 10)}, [queries], 2
+        {"fit": lambda _: backend.build(Rows(rows), space), "faiss": lambda q: flat.search(q, 10)},
+        [queries],
+        2,
     )
     tracemalloc.start()
     index = backend.build(Rows(rows), space)
@@ -125,20 +147,33 @@ def tables(results: list[Result]) -> str:
     for result in results:
         name, (bulk_target, single_target) = result.workload.name, result.targets()
         name += " (not tuned on)" * (result.workload.group == workloads.UNTUNED)
-        peers = ", ".join(f"{peer} {count}" for peer, count in result.wrong.items() if peer not in (LOCAL, REMOTE))
+        peers = ", ".join(
+            f"{peer} {count}" for peer, count in result.wrong.items() if peer not in (LOCAL, REMOTE)
+        )
         checks = f"{result.verified:,.0f}", result.wrong[LOCAL] + result.wrong[REMOTE], peers
         bulk.append(
-            [name, *result.bulk.cells(), f"{bulk_target}×, {verdict(result.bulk.speedup() >= bulk_target)}", *checks]
+            [
+                name,
+                *result.bulk.cells(),
+                f"{bulk_target}×, {verdict(result.bulk.speedup() >= bulk_target)}",
+                *checks,
+            ]
         )
         single.append(
-            [name, *result.single.cells(), f"{single_target}×, {verdict(result.single.speedup() >= single_target)}"]
+            [
+                name,
+                *result.single.cells(),
+                f"{single_target}×, {verdict(result.single.speedup() >= single_target)}",
+            ]
         )
-    text = "**In bulk**\n\n" + markdown_table(["Data", *speed, "Rows verified", "Wrong", "Peers' wrong"], bulk)
-    if wide := [result.bulk.speedup() for result in results if result.workload.group == workloads.WIDE]:
+    text = "**In bulk**\n\n" + markdown_table(
+        ["Data", *speed, "Rows verified", "Wrong", "Peers' wrong"], bulk
+    )
+    if wide := [
+        result.bulk.speedup() for result in results if result.workload.group == workloads.WIDE
+    ]:
         mean = statistics.geometric_mean(wide)
-        text += (
-            f"\n\nThe geometric mean of the first {len(wide)} is {mean:.1f}×; the target of 3× is {verdict(mean >= 3)}."
-        )
+        text += f"\n\nThe geometric mean of the first {len(wide)} is {mean:.1f}×; the target of 3× is {verdict(mean >= 3)}."
     return text + "\n\n**One row at a time**\n\n" + markdown_table(["Data", *speed], single)
 
 
@@ -147,9 +182,15 @@ def draw(results: list[Result]) -> None:
 
     shown = [result for result in results if result.workload.group != workloads.CORNERS]
     axes = (figure := Figure((8, 0.42 * len(shown) + 1), layout="constrained")).subplots()
-    for offset, label, color, part in ((-0.2, "in bulk", "#1f6fb2", "bulk"), (0.2, "one row", "#e8a33d", "single")):
+    for offset, label, color, part in (
+        (-0.2, "in bulk", "#1f6fb2", "bulk"),
+        (0.2, "one row", "#e8a33d", "single"),
+    ):
         speedups = [getattr(result, part).speedup() for result in shown]
-        axes.bar_label(axes.barh(np.arange(len(shown)) + offset, speedups, 0.4, label=label, color=color), fmt=" %.1f×")
+        axes.bar_label(
+            axes.barh(np.arange(len(shown)) + offset, speedups, 0.4, label=label, color=color),
+            fmt=" %.1f×",
+        )
     axes.set_yticks(range(len(shown)), [result.workload.name for result in shown])
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
@@ -162,7 +203,10 @@ def draw(results: list[Result]) -> None:
 
 def main(wanted: list[str]) -> None:
     backend, results = open_backend("cpu"), []
-    with server_process("--in-memory", "--backend", "cpu") as server, Client(server.address) as client:
+    with (
+        server_process("--in-memory", "--backend", "cpu") as server,
+        Client(server.address) as client,
+    ):
         for workload in workloads.ON_CPU:
             if wanted and not any(part in workload.name for part in wanted):
                 continue

@@ -15,10 +15,16 @@ Search = Callable[[np.ndarray], np.ndarray]
 def build_peers(rows: np.ndarray, k: int, metric: str) -> dict[str, Search]:
     def prepared(values: np.ndarray) -> np.ndarray:
         """Cosine is quickest for the peers as a search among unit vectors."""
-        return values / np.linalg.norm(values, axis=1, keepdims=True) if metric == "cosine" else values
+        return (
+            values / np.linalg.norm(values, axis=1, keepdims=True) if metric == "cosine" else values
+        )
 
     rows, power = prepared(rows), 1 if metric == "manhattan" else 2
-    kinds = {"euclidean": faiss.METRIC_L2, "cosine": faiss.METRIC_INNER_PRODUCT, "manhattan": faiss.METRIC_L1}
+    kinds = {
+        "euclidean": faiss.METRIC_L2,
+        "cosine": faiss.METRIC_INNER_PRODUCT,
+        "manhattan": faiss.METRIC_L1,
+    }
     flat = faiss.IndexFlat(rows.shape[1], kinds[metric])
     flat.add(rows)
     faiss.omp_set_num_threads(N_THREADS)
@@ -26,7 +32,10 @@ def build_peers(rows: np.ndarray, k: int, metric: str) -> dict[str, Search]:
 
     def with_blas(queries: np.ndarray) -> np.ndarray:
         """By default Faiss keeps BLAS for batches of 128,000 values, though it can win below that."""
-        default, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 1
+        default, faiss.cvar.distance_compute_blas_threshold = (
+            faiss.cvar.distance_compute_blas_threshold,
+            1,
+        )
         found = flat.search(prepared(queries), k)[1]
         faiss.cvar.distance_compute_blas_threshold = default
         return found
@@ -42,6 +51,8 @@ def build_peers(rows: np.ndarray, k: int, metric: str) -> dict[str, Search]:
             prepared(queries), k, p=power, workers=N_THREADS if len(queries) > 1 else 1
         )[1].reshape(len(queries), k)
     if rows.shape[1] <= 15 and len(rows) <= 2_000_000:
-        own_tree = NearestNeighbors(n_neighbors=k, algorithm="kd_tree", p=power, n_jobs=N_THREADS).fit(rows)
+        own_tree = NearestNeighbors(
+            n_neighbors=k, algorithm="kd_tree", p=power, n_jobs=N_THREADS
+        ).fit(rows)
         peers["scikit-learn tree"] = lambda queries: own_tree.kneighbors(prepared(queries))[1]
     return peers

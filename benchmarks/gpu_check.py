@@ -25,7 +25,12 @@ def run_stage(name: str, command: list[str], limit: int) -> dict:
         return {"stage": name, "status": f"not run: {command[0]} is missing", "results": []}
     start, environment = time.monotonic(), os.environ | {"TEST_BACKENDS": "cuda"}
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=environment,
+        start_new_session=True,
     ) as process:
         try:
             output = process.communicate(timeout=limit)[0]
@@ -46,15 +51,27 @@ def run_stage(name: str, command: list[str], limit: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="tiny sizes on the emulator; no figure means anything")
+    parser.add_argument(
+        "--rehearse",
+        action="store_true",
+        help="tiny sizes on the emulator; no figure means anything",
+    )
     parser.add_argument("--output", type=Path, default=Path("build/gpu-check.json"))
     parser.add_argument("--only", nargs="+", metavar="STAGE", help="run just these stages")
     options = parser.parse_args()
     if not options.rehearse and not emulator.has_card():
-        sys.exit("error: this Python has no CuPy, or CuPy sees no GPU. ARGS=--rehearse runs on the emulator.")
+        sys.exit(
+            "error: this Python has no CuPy, or CuPy sees no GPU. ARGS=--rehearse runs on the emulator."
+        )
 
     def stage(name: str) -> list[str]:
-        return [sys.executable, "-m", "benchmarks.gpu_stages", name, *["--rehearse"] * options.rehearse]
+        return [
+            sys.executable,
+            "-m",
+            "benchmarks.gpu_stages",
+            name,
+            *["--rehearse"] * options.rehearse,
+        ]
 
     suite = [sys.executable, "-m", "pytest", "-q", "tests/kernels/test_conformance.py"]
     sanitized = {
@@ -70,16 +87,25 @@ def main() -> None:
     turns = [(untimed, 150), ({"service": stage("service")}, 60), ({"speed": stage("speed")}, 260)]
     stages = []
     for commands, limit in turns:
-        chosen = {name: command for name, command in commands.items() if name in (options.only or commands)}
+        chosen = {
+            name: command
+            for name, command in commands.items()
+            if name in (options.only or commands)
+        }
         with ThreadPoolExecutor(4) as pool:
             stages += pool.map(run_stage, chosen, chosen.values(), [limit] * len(chosen))
 
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    options.output.write_text(json.dumps({"measured": not options.rehearse, "stages": stages}, indent=1))
+    options.output.write_text(
+        json.dumps({"measured": not options.rehearse, "stages": stages}, indent=1)
+    )
     lines = []
     for done in stages:
         lines.append([done["stage"], done["status"], verdict(done["status"] == "ran")])
-        lines += [[result["measure"], result["result"], verdict(result["met"])] for result in done["results"]]
+        lines += [
+            [result["measure"], result["result"], verdict(result["met"])]
+            for result in done["results"]
+        ]
     print("A rehearsal on the emulator: no figure below was measured.\n" * options.rehearse)
     print(markdown_table(["Measure", "Result", "Target"], lines))
     sys.exit(any(done["status"] != "ran" for done in stages))

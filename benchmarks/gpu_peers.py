@@ -23,8 +23,19 @@ def build_peers(rows: np.ndarray) -> dict[str, Callable[[np.ndarray, int], np.nd
         halves = (resident.float().square().sum(dim=1) / -2).to(dtype)
 
         def matmul(queries: np.ndarray, k: int, resident=resident, halves=halves) -> np.ndarray:
-            blocks = torch.from_numpy(queries).to(device).to(resident.dtype).split(max(1, _SCORES_AT_ONCE // len(rows)))
-            return torch.cat([torch.addmm(halves, block, resident.T).topk(k).indices for block in blocks]).cpu().numpy()
+            blocks = (
+                torch.from_numpy(queries)
+                .to(device)
+                .to(resident.dtype)
+                .split(max(1, _SCORES_AT_ONCE // len(rows)))
+            )
+            return (
+                torch.cat(
+                    [torch.addmm(halves, block, resident.T).topk(k).indices for block in blocks]
+                )
+                .cpu()
+                .numpy()
+            )
 
         def flash(queries: np.ndarray, k: int, resident=resident, **options) -> np.ndarray:
             from flashlib import flash_knn
@@ -35,5 +46,7 @@ def build_peers(rows: np.ndarray) -> dict[str, Callable[[np.ndarray, int], np.nd
         peers[f"torch{suffix}"] = matmul
         if find_spec("flashlib"):
             peers[f"FlashLib{suffix}"] = flash
-            peers[f"FlashLib CuTe{suffix}"] = partial(flash, backend="cutedsl")  # It rarely picks this itself.
+            peers[f"FlashLib CuTe{suffix}"] = partial(
+                flash, backend="cutedsl"
+            )  # It rarely picks this itself.
     return peers

@@ -35,7 +35,9 @@ def report(measure: str, result: str, is_met: bool | None = None, **details: obj
 def build(rows: np.ndarray) -> object:
     from nearvote_kernels.cuda.backend import CudaBackend
 
-    return CudaBackend(checked=False).build(Rows(rows), Space(metric_named("euclidean"), np.ones(rows.shape[1])))
+    return CudaBackend(checked=False).build(
+        Rows(rows), Space(metric_named("euclidean"), np.ones(rows.shape[1]))
+    )
 
 
 def small_shapes() -> None:
@@ -89,11 +91,15 @@ def copy_bytes_per_ms() -> float:
     import cupy
 
     source, target = (cupy.zeros(sized(1 << 28, 16), np.float32) for _ in range(2))
-    taken = statistics.median(milliseconds(timed_on_device(lambda: target.__setitem__(..., source))) for _ in range(5))
+    taken = statistics.median(
+        milliseconds(timed_on_device(lambda: target.__setitem__(..., source))) for _ in range(5)
+    )
     return 8 * source.size / taken
 
 
-def compare(name: str, index: object, peers: dict, queries: np.ndarray, k: int, truth: Truth) -> Counter:
+def compare(
+    name: str, index: object, peers: dict, queries: np.ndarray, k: int, truth: Truth
+) -> Counter:
     searches = {"nearvote": lambda batch, k: index.search(Queries(batch), k).rows} | peers
     wrong, failures = {}, {}
     for contestant, search in searches.items():
@@ -131,12 +137,19 @@ def speed() -> None:
         rows, queries = gaussian(sized(n_rows, 150), n_values, many)
         name, index, peers = f"{len(rows):,} × {n_values}", build(rows), build_peers(rows)
         truth = Truth(rows, queries[:_CHECKED], 10)
-        on_device = {size: compare(name, index, peers, queries[:size], 10, truth).total() for size in (1, 64, many)}
+        on_device = {
+            size: compare(name, index, peers, queries[:size], 10, truth).total()
+            for size in (1, 64, many)
+        }
         if n_values == 96:
             share = rows.size / on_device[1] / bandwidth
             report(f"{name}, one query, share of copy bandwidth", f"{share:.0%}", share >= 0.7)
         if n_values == 128:
-            report(f"{name}, {many:,} queries on the device", f"{on_device[many]:.2f} ms", on_device[many] <= 6)
+            report(
+                f"{name}, {many:,} queries on the device",
+                f"{on_device[many]:.2f} ms",
+                on_device[many] <= 6,
+            )
             truth = Truth(rows, queries[:_CHECKED], large_k := sized(1000, 100))
             for size in (1, 64, many):
                 compare(name, index, peers, queries[:size], large_k, truth)
@@ -146,20 +159,30 @@ def service() -> None:
     from nearvote_client import Client
     from tests.processes import NEARVOTE, server_process
 
-    emulated = [sys.executable, "-c", "from tests import emulator; emulator.install(); import nearvote.__main__"]
+    emulated = [
+        sys.executable,
+        "-c",
+        "from tests import emulator; emulator.install(); import nearvote.__main__",
+    ]
     rows, queries = gaussian(sized(1_000_000, 150), 128, sized(200_000, 70))
     with (
-        server_process("--in-memory", "--backend", "cuda", command=emulated if IS_REHEARSAL else NEARVOTE) as server,
+        server_process(
+            "--in-memory", "--backend", "cuda", command=emulated if IS_REHEARSAL else NEARVOTE
+        ) as server,
         Client(server.address) as client,
     ):
         model = client.fit("m", rows, np.arange(len(rows)) % 10, k=10)
-        wrong = Truth(rows, queries[:_CHECKED], 10).count_wrong(model.kneighbors(queries[:_CHECKED])[1])
+        wrong = Truth(rows, queries[:_CHECKED], 10).count_wrong(
+            model.kneighbors(queries[:_CHECKED])[1]
+        )
         report("gRPC, wrong neighbours", str(wrong), wrong == 0)
         assert wrong == 0
         batches = np.array_split(queries, sized(100, 2))
         rate = len(queries) / seconds(lambda: list(model.predict_stream(batches)))
         report("gRPC, streamed rows a second", f"{rate:,.0f}", rate >= 300_000)
-        median = statistics.median(seconds(partial(model.predict, query)) for query in queries[: sized(1000, 3)])
+        median = statistics.median(
+            seconds(partial(model.predict, query)) for query in queries[: sized(1000, 3)]
+        )
         report("gRPC, one row at p50", f"{1e3 * median:.2f} ms", median < 1.5e-3)
 
 

@@ -29,7 +29,11 @@ Timings = Iterator[tuple[str, float, str | None]]
 
 def typical(call: Callable[[], object]) -> float:
     first = seconds(call)
-    return first if first > 1 else statistics.median(seconds(call) for _ in range(5 if first > 0.02 else 25))
+    return (
+        first
+        if first > 1
+        else statistics.median(seconds(call) for _ in range(5 if first > 0.02 else 25))
+    )
 
 
 def bare(rows: np.ndarray, queries: np.ndarray) -> Timings:
@@ -46,7 +50,11 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
         "day": np.arange(n_rows) * 1000 // n_rows,
         "user": np.arange(n_rows) // 20,
     }
-    yield "Fit", typical(lambda: client.fit("m", rows, labels, k=_K, attributes=attributes, replace=True)), BUILD
+    yield (
+        "Fit",
+        typical(lambda: client.fit("m", rows, labels, k=_K, attributes=attributes, replace=True)),
+        BUILD,
+    )
     model, each = client.model("m"), np.arange(_N_QUERIES)
     calls = {
         "Predict": lambda: model.predict(queries),
@@ -55,7 +63,9 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
         "Neighbours": lambda: model.kneighbors(queries),
         "Filter on one of 50 tenants": lambda: model.predict(queries, where={"tenant": each % 50}),
         "Filter on a user with 20 rows": lambda: model.predict(queries, where={"user": each % 50}),
-        "Filter as of a day": lambda: model.predict(queries, where={"day": Range(at_most=20 + each % 980)}),
+        "Filter as of a day": lambda: model.predict(
+            queries, where={"day": Range(at_most=20 + each % 980)}
+        ),
         "Class sets": lambda: model.predict_set(queries),
         "Explain": lambda: model.explain(queries),
         "Tune k = 1..30 on up to 10,000 rows": lambda: model.tune(sample=_N_QUERIES),
@@ -68,8 +78,16 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
         typical(lambda: model.upsert(queries[:1], [0], [0], attributes=dict.fromkeys(own, (0,)))),
         None,
     )
-    yield "Upsert 1,000 rows", typical(lambda: model.upsert(queries[:1000], labels[:1000], attributes=own)), None
-    yield "Delete 100 rows", typical(lambda: model.delete(np.random.default_rng().choice(n_rows, 100, False))), None
+    yield (
+        "Upsert 1,000 rows",
+        typical(lambda: model.upsert(queries[:1000], labels[:1000], attributes=own)),
+        None,
+    )
+    yield (
+        "Delete 100 rows",
+        typical(lambda: model.delete(np.random.default_rng().choice(n_rows, 100, False))),
+        None,
+    )
     yield "Predict after those writes", typical(calls["Predict"]), SEARCH
 
 
@@ -89,7 +107,11 @@ def other_interfaces(address: str, folder: Path, queries: np.ndarray) -> Timings
         yield "Predict, Open Inference Protocol", typical(lambda: remote.infer("m", inputs)), SEARCH
     pd.DataFrame(queries).to_csv(folder / "in.csv", index=False)
     command = [*NEARVOTE, "score", "m", "in.csv", "--output", "out.csv", "--server", address]
-    yield "`nearvote score`, whole process", typical(lambda: subprocess.check_output(command, cwd=folder)), None
+    yield (
+        "`nearvote score`, whole process",
+        typical(lambda: subprocess.check_output(command, cwd=folder)),
+        None,
+    )
 
 
 def mixed(client: Client, rows: np.ndarray, queries: np.ndarray) -> Timings:
@@ -98,9 +120,16 @@ def mixed(client: Client, rows: np.ndarray, queries: np.ndarray) -> Timings:
             "gappy": np.where(values[:, 3] > 4, np.nan, values[:, 3])
         }
         words = np.array([f"town {i}" for i in range(40)], object)
-        return columns | {"town": words[values[:, 4].astype(int) % 40], "kind": words[(values[:, 5] > 0) * 1]}
+        return columns | {
+            "town": words[values[:, 4].astype(int) % 40],
+            "kind": words[(values[:, 5] > 0) * 1],
+        }
 
-    past, new, labels = table(rows), table(queries), np.array(["no", "yes"], object)[(rows[:, 0] > 0) * 1]
+    past, new, labels = (
+        table(rows),
+        table(queries),
+        np.array(["no", "yes"], object)[(rows[:, 0] > 0) * 1],
+    )
     yield (
         "Fit a mixed table with text labels",
         typical(lambda: client.fit("t", past, labels, k=_K, replace=True)),
@@ -132,14 +161,18 @@ def main(sizes: list[int]) -> None:
             tables["One process"].setdefault(name, []).append(readable(taken))
         for table, options in zip(tables.values(), ((), ("--devices", "0,1")), strict=True):
             for name, taken, base in measure(rows, queries, *options):
-                table.setdefault(name, []).append(readable(taken) + (f" ({taken / bases[base]:.1f}×)" if base else ""))
+                table.setdefault(name, []).append(
+                    readable(taken) + (f" ({taken / bases[base]:.1f}×)" if base else "")
+                )
                 print(f"{n_rows:,} rows", *options, name, table[name][-1], flush=True)
     lines = [
         [name, *cells, *tables["Two Dask workers"].get(name, [""] * len(cells))]
         for name, cells in tables["One process"].items()
     ]
     names = [f"{n:,}" for n in sizes] or ["1k", "1M", "10M"]
-    text = markdown_table(["", *(f"{n} rows" for n in names), *(f"{n}, two workers" for n in names)], lines)
+    text = markdown_table(
+        ["", *(f"{n} rows" for n in names), *(f"{n}, two workers" for n in names)], lines
+    )
     for name, code in (
         ("nearvote --help", [*NEARVOTE[1:], "--help"]),
         ("import nearvote_client", ["-c", "import nearvote_client"]),

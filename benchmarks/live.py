@@ -26,7 +26,9 @@ _CONSTANT_BYTES = 200e6
 def memory(process: object) -> tuple[int, int]:
     """(Peak, present) resident bytes."""
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return tuple(1024 * int(re.search(rf"{name}:\s+(\d+)", status)[1]) for name in ("VmHWM", "VmRSS"))
+    return tuple(
+        1024 * int(re.search(rf"{name}:\s+(\d+)", status)[1]) for name in ("VmHWM", "VmRSS")
+    )
 
 
 def repeat(call: Callable[[], object], duration: float, interval: float = 0) -> list[float]:
@@ -46,14 +48,23 @@ def write_rate(upsert: Callable[[], object], n_writers: int) -> float:
 
 def memory_line(when: str, peak: int, steady: int) -> list[str]:
     result = f"{peak / steady:.2f}× of {steady / 1e9:.2f} GB"
-    return [f"Peak memory during {when}", result, "1.3× + 0.2 GB", verdict(peak <= 1.3 * steady + _CONSTANT_BYTES)]
+    return [
+        f"Peak memory during {when}",
+        result,
+        "1.3× + 0.2 GB",
+        verdict(peak <= 1.3 * steady + _CONSTANT_BYTES),
+    ]
 
 
 def while_serving(model: Model, n_rows: int, queries: np.ndarray) -> list[list[str]]:
     generator = np.random.default_rng(0)
 
     def upsert() -> None:
-        model.upsert(queries[generator.integers(len(queries), size=1)], [1], ids=generator.integers(n_rows, size=1))
+        model.upsert(
+            queries[generator.integers(len(queries), size=1)],
+            [1],
+            ids=generator.integers(n_rows, size=1),
+        )
 
     idle = np.quantile(repeat(lambda: model.predict(queries[0]), 6), 0.99)
     with ThreadPoolExecutor(1) as pool:
@@ -62,7 +73,12 @@ def while_serving(model: Model, n_rows: int, queries: np.ndarray) -> list[list[s
         one_write = np.median(writer.result())
     alone, together = write_rate(upsert, 1), write_rate(upsert, 32)
     return [
-        ["One-row upsert, alone and beside queries", f"{readable(1 / alone)}, {readable(one_write)}", "", ""],
+        [
+            "One-row upsert, alone and beside queries",
+            f"{readable(1 / alone)}, {readable(one_write)}",
+            "",
+            "",
+        ],
         [
             "32 writers against one",
             f"{together / alone:.1f}× ({together:,.0f} a second)",
@@ -86,7 +102,14 @@ def main(millions: int) -> None:
             rows, queries = gaussian(n_rows, 128, 1000)
             rate = n_rows / seconds(partial(client.fit, "m", rows, np.arange(n_rows) % 10, k=10))
             del rows
-            lines = [["Durable upload, rows a second", f"{rate:,.0f}", "300,000", verdict(rate >= 300_000)]]
+            lines = [
+                [
+                    "Durable upload, rows a second",
+                    f"{rate:,.0f}",
+                    "300,000",
+                    verdict(rate >= 300_000),
+                ]
+            ]
             time.sleep(1)
             lines.append(memory_line("upload", *memory(server)))
             lines += while_serving(model := client.model("m"), n_rows, queries)
@@ -94,11 +117,18 @@ def main(millions: int) -> None:
         start = time.perf_counter()
         with server_process(*options) as server, Client(server.address) as client:
             ready, limit = time.perf_counter() - start, 5 * millions
-            lines.append(["Restart to ready", readable(ready), f"{limit} s", verdict(ready <= limit)])
+            lines.append(
+                ["Restart to ready", readable(ready), f"{limit} s", verdict(ready <= limit)]
+            )
             time.sleep(1)
             lines.append(memory_line("restart", *memory(server)))
-            assert np.array_equal(client.model("m").kneighbors(queries[:20]), before), "a restart changed the answers"
-    publish(f"live {millions}M", text := markdown_table([f"{millions}M × 128", "Result", "Target", ""], lines))
+            assert np.array_equal(client.model("m").kneighbors(queries[:20]), before), (
+                "a restart changed the answers"
+            )
+    publish(
+        f"live {millions}M",
+        text := markdown_table([f"{millions}M × 128", "Result", "Target", ""], lines),
+    )
     print(text)
 
 

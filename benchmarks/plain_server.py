@@ -30,7 +30,10 @@ class Plain(NearVoteServicer):
     def Predict(self, query: pb.Query, context: object) -> pb.Answer:
         votes = self._labels[self._index.search(read_array(query.table.columns[0].values), K)[1]]
         answer = pb.Answer(rows=len(votes), last=not query.more)
-        write_table(answer.predictions, {"label": (votes[:, :, None] == np.arange(N_CLASSES)).sum(1).argmax(1)})
+        write_table(
+            answer.predictions,
+            {"label": (votes[:, :, None] == np.arange(N_CLASSES)).sum(1).argmax(1)},
+        )
         return answer
 
     def PredictStream(self, queries, context: object):
@@ -38,7 +41,9 @@ class Plain(NearVoteServicer):
 
 
 if __name__ == "__main__":
-    faiss.cvar.distance_compute_blas_threshold = 500  # Its default keeps BLAS from batches that gain by it.
+    faiss.cvar.distance_compute_blas_threshold = (
+        500  # Its default keeps BLAS from batches that gain by it.
+    )
     server = grpc.server(ThreadPoolExecutor(8))
     add_NearVoteServicer_to_server(Plain(*labelled_rows(*map(int, sys.argv[1:]))[:2]), server)
     port = server.add_insecure_port("127.0.0.1:0")

@@ -9,7 +9,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 def publish(section: str, text: str) -> None:
     page = DOCS / "benchmarks.md"
     block = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(block.sub(lambda _: f"{text}\n", page.read_text(encoding="utf-8"), 1), encoding="utf-8")
+    page.write_text(
+        block.sub(lambda _: f"{text}\n", page.read_text(encoding="utf-8"), 1), encoding="utf-8"
+    )
 
 
 def verdict(is_met: bool) -> str:

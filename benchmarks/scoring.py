@@ -23,18 +23,25 @@ _TRAINING_ROWS, _SCORED_ROWS = 100_000, 1_000_000
 def command(line: str) -> tuple[float, int]:
     """(Seconds, peak resident bytes) of a whole process."""
     start = time.perf_counter()
-    with subprocess.Popen([*NEARVOTE, *line.split()], env=environment(), stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*NEARVOTE, *line.split()], env=environment(), stdout=subprocess.DEVNULL
+    ) as process:
         peak = 0
         while process.poll() is None:
             lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            peak = max([peak, *(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
+            peak = max(
+                [peak, *(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))]
+            )
             time.sleep(0.02)
     assert process.returncode == 0, line
     return time.perf_counter() - start, peak
 
 
 def fastest_algorithm(past: pd.DataFrame, new: pd.DataFrame) -> str:
-    fitted = {a: pipeline(algorithm=a).fit(past.drop(columns="outcome"), past["outcome"]) for a in ("brute", "kd_tree")}
+    fitted = {
+        a: pipeline(algorithm=a).fit(past.drop(columns="outcome"), past["outcome"])
+        for a in ("brute", "kd_tree")
+    }
     return min(fitted, key=lambda algorithm: seconds(lambda: fitted[algorithm].predict(new[:5000])))
 
 
@@ -47,20 +54,26 @@ def against_the_pipeline() -> list[list[str]]:
     def with_scikit_learn() -> None:
         rows = pd.read_csv("past.csv", engine="pyarrow")
         fitted = pipeline(algorithm=algorithm).fit(rows.drop(columns="outcome"), rows["outcome"])
-        pd.DataFrame({"prediction": fitted.predict(pd.read_csv("new.csv", engine="pyarrow"))}).to_parquet(
-            "peer.parquet"
-        )
+        pd.DataFrame(
+            {"prediction": fitted.predict(pd.read_csv("new.csv", engine="pyarrow"))}
+        ).to_parquet("peer.parquet")
 
     fit, _ = command("fit m past.csv --target outcome")
     score, peak = command("score m new.csv --output ours.parquet")
     peer = seconds(with_scikit_learn)
-    agreed = np.mean(pd.read_parquet("ours.parquet")["prediction"] == pd.read_parquet("peer.parquet")["prediction"])
+    agreed = np.mean(
+        pd.read_parquet("ours.parquet")["prediction"]
+        == pd.read_parquet("peer.parquet")["prediction"]
+    )
     assert agreed > 0.999, "the two should differ only where distances all but tie"
     with open("large.csv", "wb") as large:
         header, _, body = Path("new.csv").read_bytes().partition(b"\n")
         large.writelines([header, b"\n", *[body] * 10])
     _, large_peak = command("score m large.csv --output ours.parquet")
-    ratio, times = peer / (fit + score), f"{readable(fit)} + {readable(score)} against {readable(peer)} ({algorithm})"
+    ratio, times = (
+        peer / (fit + score),
+        f"{readable(fit)} + {readable(score)} against {readable(peer)} ({algorithm})",
+    )
     return [
         [
             "Fit 100,000 mixed rows and score a million, against scikit-learn",
@@ -87,7 +100,10 @@ def against_the_engine(n_queries: int) -> list[str]:
     engine = seconds(lambda: index.search(Queries(queries), 10))
     with server_process("--in-memory", "--backend", "cpu") as server:
         command(f"fit wide rows.npy --target labels.npy --k 10 --server {server.address}")
-        share = engine / command(f"score wide queries.csv --output wide.parquet --server {server.address}")[0]
+        share = (
+            engine
+            / command(f"score wide queries.csv --output wide.parquet --server {server.address}")[0]
+        )
     name = f"{n_queries:,} CSV rows on 1M × 128, against the bare search's {readable(engine)}"
     return [name, f"{share:.0%}", "80%", verdict(share >= 0.8)]
 

@@ -28,8 +28,13 @@ def reader(model: Model, most_rows: int) -> Step:
     truth = reference.nearest(reference.keys(ROWS, QUERIES), _K)[1]
 
     def read(chance: np.random.Generator) -> None:
-        which, k = chance.integers(len(QUERIES), size=chance.integers(most_rows) + 1), int(chance.integers(_K)) + 1
-        assert np.array_equal(model.kneighbors(QUERIES[which], k, where={"owner": 0})[1], truth[which, :k])
+        which, k = (
+            chance.integers(len(QUERIES), size=chance.integers(most_rows) + 1),
+            int(chance.integers(_K)) + 1,
+        )
+        assert np.array_equal(
+            model.kneighbors(QUERIES[which], k, where={"owner": 0})[1], truth[which, :k]
+        )
 
     return read
 
@@ -47,7 +52,9 @@ def writer(model: Model, owner: int) -> Step:
         else:
             model.delete(ids)
         expected = np.sqrt(reference.nearest(reference.keys(rows, QUERIES[:2]), _K, is_live)[0])
-        assert np.array_equal(model.kneighbors(QUERIES[:2], _K, where={"owner": owner})[0], expected)
+        assert np.array_equal(
+            model.kneighbors(QUERIES[:2], _K, where={"owner": owner})[0], expected
+        )
 
     return write
 
@@ -73,7 +80,9 @@ def blunderer(model: Model) -> Step:
         lambda: model.predict(np.full((3, _N_VALUES), np.nan)),
         lambda: model.predict(QUERIES[:, :5]),
         lambda: model.predict(QUERIES[0], k=10**6),
-        lambda: model.upsert(np.full((500, _N_VALUES), np.inf), [0] * 500, attributes={"owner": [0] * 500}),
+        lambda: model.upsert(
+            np.full((500, _N_VALUES), np.inf), [0] * 500, attributes={"owner": [0] * 500}
+        ),
     ]
 
     def blunder(chance: np.random.Generator) -> None:
@@ -99,7 +108,9 @@ def main(minutes: float) -> None:
         server_process("--data-dir", folder) as server,
         Client(server.address, timeout=60) as client,
     ):
-        model = client.fit("m", ROWS, np.arange(_N_ROWS) % 3, attributes={"owner": np.zeros(_N_ROWS, int)})
+        model = client.fit(
+            "m", ROWS, np.arange(_N_ROWS) % 3, attributes={"owner": np.zeros(_N_ROWS, int)}
+        )
         steps = [reader(model, 4), reader(model, 400), writer(model, 1), writer(model, 2)]
         steps += [canceller(model), blunderer(model)]
         end, held = time.monotonic() + 60 * minutes, []

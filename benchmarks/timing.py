@@ -11,7 +11,9 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(contestants: dict[str, Callable], inputs: Sequence, rounds: int = 3, settle: float = 0.1) -> dict[str, float]:
+def race(
+    contestants: dict[str, Callable], inputs: Sequence, rounds: int = 3, settle: float = 0.1
+) -> dict[str, float]:
     """Median seconds a call. In each round each contestant gets up to a quarter second, or one call."""
     times = {name: [] for name in contestants}
     for turn in range(rounds):

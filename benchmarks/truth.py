@@ -6,12 +6,16 @@ from scipy.spatial.distance import cdist
 
 
 class Truth:
-    def __init__(self, rows: np.ndarray, queries: np.ndarray, k: int, metric: str = "euclidean") -> None:
+    def __init__(
+        self, rows: np.ndarray, queries: np.ndarray, k: int, metric: str = "euclidean"
+    ) -> None:
         self._rows, self._queries, self._metric = rows, queries, metric
         self._power = 1 if metric == "manhattan" else 2
         if rows.shape[1] < 10:
             tree = cKDTree(self._points(rows))
-            candidates = tree.query(self._points(queries), [*range(1, k + 1)], p=self._power, workers=-1)[1]
+            candidates = tree.query(
+                self._points(queries), [*range(1, k + 1)], p=self._power, workers=-1
+            )[1]
         else:
             candidates = self._shortlist(min(k + 16, len(rows)))
         self._kth = np.sort(self._distances(candidates), axis=1)[:, k - 1 : k]
@@ -24,11 +28,17 @@ class Truth:
 
     def _points(self, values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64)
-        return values / np.linalg.norm(values, axis=-1, keepdims=True) if self._metric == "cosine" else values
+        return (
+            values / np.linalg.norm(values, axis=-1, keepdims=True)
+            if self._metric == "cosine"
+            else values
+        )
 
     def _distances(self, found: np.ndarray) -> np.ndarray:
         pairs = zip(found, self._points(self._queries), strict=False)
-        return np.array([np.linalg.norm(self._points(self._rows[r]) - q, self._power, axis=1) for r, q in pairs])
+        return np.array(
+            [np.linalg.norm(self._points(self._rows[r]) - q, self._power, axis=1) for r, q in pairs]
+        )
 
     def _shortlist(self, width: int) -> np.ndarray:
         queries = self._points(self._queries)

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-FLIGHT_COLUMNS = "month day dep_time sched_dep_time dep_delay arr_time sched_arr_time air_time distance"
+FLIGHT_COLUMNS = (
+    "month day dep_time sched_dep_time dep_delay arr_time sched_arr_time air_time distance"
+)
 
 Split = tuple[np.ndarray, np.ndarray]
 """(rows, queries)."""
@@ -40,7 +42,9 @@ def fashion_mnist(n_queries: int = 2000) -> Split | None:
     if not FASHION_MNIST.exists():
         return None
     rows, queries = (
-        np.frombuffer(gzip.decompress((FASHION_MNIST / f"{part}-images-idx3-ubyte.gz").read_bytes()), "u1")[16:]
+        np.frombuffer(
+            gzip.decompress((FASHION_MNIST / f"{part}-images-idx3-ubyte.gz").read_bytes()), "u1"
+        )[16:]
         for part in ("train", "t10k")
     )
     return rows.reshape(-1, 784).astype("f4"), queries.reshape(-1, 784)[:n_queries].astype("f4")
@@ -53,7 +57,9 @@ def flights() -> Split | None:
         return None
     import pandas as pd
 
-    table = pd.read_csv(Path(package.origin).parent / "data" / "flights.csv.zip")[FLIGHT_COLUMNS.split()].dropna()
+    table = pd.read_csv(Path(package.origin).parent / "data" / "flights.csv.zip")[
+        FLIGHT_COLUMNS.split()
+    ].dropna()
     return held_out(((table - table.mean()) / table.std()).to_numpy("f4"), 10_000)
 
 
@@ -78,7 +84,9 @@ def blobs(n_rows: int, n_values: int, n_blobs: int, n_queries: int) -> Split:
     generator = np.random.default_rng(2)
     centres = 4 * generator.standard_normal((n_blobs, n_values), np.float32)
     rows, queries = gaussian(n_rows, n_values, n_queries)
-    return tuple(part + centres[generator.integers(n_blobs, size=len(part))] for part in (rows, queries))
+    return tuple(
+        part + centres[generator.integers(n_blobs, size=len(part))] for part in (rows, queries)
+    )
 
 
 def low_rank(n_rows: int, n_values: int, rank: int, n_queries: int) -> Split:
@@ -94,7 +102,9 @@ def skewed(n_rows: int, n_values: int, n_queries: int) -> Split:
     """Float64 with heavy tails, in 13 groups of unequal size, with columns on different scales."""
     generator = np.random.default_rng(4)
     values = generator.standard_t(5, (n_rows + n_queries, n_values))
-    values += 2 * generator.standard_normal((13, n_values))[generator.geometric(0.25, len(values)) % 13]
+    values += (
+        2 * generator.standard_normal((13, n_values))[generator.geometric(0.25, len(values)) % 13]
+    )
     values *= np.linspace(1, 3, n_values)
     return values[:n_rows], values[n_rows:]
 

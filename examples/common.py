@@ -19,9 +19,17 @@ def compare(predicted, X, y, X_test, y_test, regress=False):
         trivial, linear = DummyRegressor(strategy="median"), LinearRegression()
     else:
         name, score, sign = "balanced accuracy", balanced_accuracy_score, 1
-        trivial, linear = DummyClassifier(), LogisticRegression(class_weight="balanced", max_iter=1000)
-    rivals = (make_pipeline(StandardScaler(), model).fit(X, y).predict(X_test) for model in (trivial, linear))
+        trivial, linear = (
+            DummyClassifier(),
+            LogisticRegression(class_weight="balanced", max_iter=1000),
+        )
+    rivals = (
+        make_pipeline(StandardScaler(), model).fit(X, y).predict(X_test)
+        for model in (trivial, linear)
+    )
     ours, baseline, by_line = (score(y_test, guesses) for guesses in (predicted, *rivals))
-    print(f"{name}: nearvote {ours:,.3f}, linear model {by_line:,.3f}, trivial baseline {baseline:,.3f}")
+    print(
+        f"{name}: nearvote {ours:,.3f}, linear model {by_line:,.3f}, trivial baseline {baseline:,.3f}"
+    )
     if sign * ours <= sign * baseline:
         sys.exit("the baseline was not beaten")

@@ -14,10 +14,14 @@ prices = (houses.area * per_square_metre * random.lognormal(0, 0.1, n)).round(-3
 sold, sold_for, listed, worth = houses[:5000], prices[:5000], houses[5000:], prices[5000:]
 
 with Client(SERVER) as client:
-    model = client.fit("houses", sold, sold_for, task="regress", k="auto", aggregate="median", replace=True)
+    model = client.fit(
+        "houses", sold, sold_for, task="regress", k="auto", aggregate="median", replace=True
+    )
     valued = model.decide(listed, coverage=0.9).checked()
 
 low, high = valued.intervals.T
-print(f"The first is worth about {valued.predictions[0]:,.0f}, and probably {low[0]:,.0f} to {high[0]:,.0f}.")
+print(
+    f"The first is worth about {valued.predictions[0]:,.0f}, and probably {low[0]:,.0f} to {high[0]:,.0f}."
+)
 print(f"The intervals hold {worth.between(low, high).mean():.1%} of the true prices.")
 compare(valued.predictions, sold, sold_for, listed, worth, regress=True)

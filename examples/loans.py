@@ -15,13 +15,20 @@ loans = pd.DataFrame(
         "home": random.choice(["rent", "mortgage", "own"], n),
     }
 )
-risk = 6 * loans.amount / loans.income - 0.12 * loans.years_employed + (loans.home == "rent") + random.logistic(size=n)
+risk = (
+    6 * loans.amount / loans.income
+    - 0.12 * loans.years_employed
+    + (loans.home == "rent")
+    + random.logistic(size=n)
+)
 outcome = pd.Series(np.where(risk > 2.5, "refused", "granted"), name="decision")
 loans.loc[random.random(n) < 0.05, "years_employed"] = None
 past, new = loans[:10_000], loans[10_000:]
 
 with Client(SERVER) as client:
-    model = client.fit("loans", past, outcome[:10_000], k=25, class_weights="balanced", replace=True)
+    model = client.fit(
+        "loans", past, outcome[:10_000], k=25, class_weights="balanced", replace=True
+    )
     decisions = model.predict(new)
     for explanation in model.explain(new[decisions == "refused"][:2]):
         print(explanation, end="\n\n")

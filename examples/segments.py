@@ -14,7 +14,9 @@ X, X_test, y, y_test = train_test_split(customers, segments, random_state=0)
 with Client(SERVER) as client:
     model = client.fit("segments", X, y, scale="standard", replace=True)
     report = model.tune(k=range(1, 51), weights="all")
-    print(f"k = {report.best_k} with {report.best.weights} weights: accuracy {report.best.score:.3f}")
+    print(
+        f"k = {report.best_k} with {report.best.weights} weights: accuracy {report.best.score:.3f}"
+    )
     print(f"k = 1 would give {report.scores[1]:.3f}")
     model.configure(k=report.best_k, weights=report.best.weights)
     compare(model.predict(X_test), X, y, X_test, y_test)

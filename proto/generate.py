@@ -12,7 +12,18 @@ with tempfile.TemporaryDirectory() as folder:
     files = []
     for path in sorted(Path(__file__).parent.glob("nearvote/v1/*.proto")):
         # Under their own path, the stubs would import the server's package.
-        Path(folder, path.name).write_text(path.read_text().replace('import "nearvote/', 'import "nearvote_client/'))
+        Path(folder, path.name).write_text(
+            path.read_text().replace('import "nearvote/', 'import "nearvote_client/')
+        )
         files.append(f"nearvote_client/v1/{path.name}")
-    command = [sys.executable, "-m", "grpc_tools.protoc", f"-Inearvote_client/v1={folder}", *outputs, *files]
-    subprocess.run(command, check=True, env=os.environ | {"PATH": plugins}, stdout=subprocess.DEVNULL)
+    command = [
+        sys.executable,
+        "-m",
+        "grpc_tools.protoc",
+        f"-Inearvote_client/v1={folder}",
+        *outputs,
+        *files,
+    ]
+    subprocess.run(
+        command, check=True, env=os.environ | {"PATH": plugins}, stdout=subprocess.DEVNULL
+    )

@@ -17,7 +17,9 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=2000)
+settings.register_profile(
+    "long", settings.get_profile("quick"), derandomize=False, max_examples=2000
+)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 HAS_CARD = emulator.has_card()
@@ -89,9 +91,14 @@ def serving(backend="faiss", data_dir=None, memory_bytes=None, builder=None, **o
         from nearvote.storage.store import Store
 
         store = Store(str(data_dir))
-    builder = builder or Builder(backend_named(backend) if isinstance(backend, str) else backend, memory_bytes)
+    builder = builder or Builder(
+        backend_named(backend) if isinstance(backend, str) else backend, memory_bytes
+    )
     registry = Registry(builder, store)
-    with Server(registry, options=ServerOptions(**options)) as server, Client(server.address, timeout=300) as connected:
+    with (
+        Server(registry, options=ServerOptions(**options)) as server,
+        Client(server.address, timeout=300) as connected,
+    ):
         connected.server = server
         yield connected
 

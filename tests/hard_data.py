@@ -23,7 +23,10 @@ def sorted_by_distance(generator, n, d):
 
 
 def far_clusters(generator, n, d):
-    return gaussian(generator, n, d) + 1000 * gaussian(generator, 10, d)[generator.integers(10, size=n)]
+    return (
+        gaussian(generator, n, d)
+        + 1000 * gaussian(generator, 10, d)[generator.integers(10, size=n)]
+    )
 
 
 def one_huge_column(generator, n, d):

@@ -14,7 +14,11 @@ NEARVOTE = [sys.executable, "-m", "nearvote"]
 
 def environment(**extra):
     paths = [str(ROOT / part) for part in ("", "client", "kernels", "server")]
-    return os.environ | {"PYTHONPATH": os.pathsep.join([*paths, os.environ.get("PYTHONPATH", "")])} | extra
+    return (
+        os.environ
+        | {"PYTHONPATH": os.pathsep.join([*paths, os.environ.get("PYTHONPATH", "")])}
+        | extra
+    )
 
 
 @contextlib.contextmanager
@@ -22,14 +26,21 @@ def server_process(*options, command=NEARVOTE, **variables):
     """Yields the process, with its `address`. Unless the test has ended it, it is stopped as an operator would."""
     arguments = [*command, "serve", "--port", "0", *map(str, options)]
     with subprocess.Popen(
-        arguments, stderr=subprocess.PIPE, text=True, env=environment(**variables), start_new_session=True
+        arguments,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment(**variables),
+        start_new_session=True,
     ) as process:
         try:
             process.log = ""
             while '"message": "serving"' not in (line := process.stderr.readline()):
                 assert line, f"the server did not start: {process.log}"
                 process.log += line
-            process.address, process.metrics_port = json.loads(line)["address"], json.loads(line).get("metrics_port")
+            process.address, process.metrics_port = (
+                json.loads(line)["address"],
+                json.loads(line).get("metrics_port"),
+            )
             yield process
         finally:
             if process.poll() is None:

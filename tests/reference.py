@@ -18,7 +18,9 @@ def _directions(values, factors, origin):
 
 def _gower(rows, queries, factors, codes, query_codes):
     """NaN and the code -1 are missing."""
-    gaps = [np.abs((x - q[:, None]) * f) for x, q, f in zip(rows.T, queries.T, factors, strict=True)]
+    gaps = [
+        np.abs((x - q[:, None]) * f) for x, q, f in zip(rows.T, queries.T, factors, strict=True)
+    ]
     total = np.zeros((len(queries), len(rows))) + _fold(map(np.nan_to_num, gaps), np.add)
     count = sum(~np.isnan(gap) for gap in gaps)
     for x, q in () if codes is None else zip(codes.T, query_codes.T, strict=True):
@@ -27,7 +29,9 @@ def _gower(rows, queries, factors, codes, query_codes):
     return np.where(count > 0, total / np.maximum(count, 1), 1.0)
 
 
-def keys(rows, queries, metric="euclidean", p=3.0, factors=1.0, origin=0.0, codes=None, query_codes=None):
+def keys(
+    rows, queries, metric="euclidean", p=3.0, factors=1.0, origin=0.0, codes=None, query_codes=None
+):
     """(n_queries, n_rows) distances before the root."""
     rows, queries = np.asarray(rows, np.float64), np.asarray(queries, np.float64)
     factors = np.full(rows.shape[1], factors, np.float64)

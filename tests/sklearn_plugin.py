@@ -10,11 +10,15 @@ import nearvote
 
 for name in nearvote.__all__:
     # Some tests choose their arguments by this base class. Our methods come first.
-    globals()[name] = type(name, (getattr(nearvote, name), KNeighborsMixin), {"__module__": __name__})
+    globals()[name] = type(
+        name, (getattr(nearvote, name), KNeighborsMixin), {"__module__": __name__}
+    )
     setattr(sklearn.neighbors, name, globals()[name])
 
 _raises = pytest.raises
-pytest.raises = lambda *arguments, match=None, **options: _raises(*arguments, **options)  # Our wording is our own.
+pytest.raises = lambda *arguments, match=None, **options: _raises(
+    *arguments, **options
+)  # Our wording is our own.
 
 DIFFERENCES = {
     # docs/scikit-learn.md lists these. Each is matched against "test name: error".

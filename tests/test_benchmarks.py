@@ -27,6 +27,12 @@ def test_the_gpu_check_runs_on_the_emulator(emulated, tmp_path):
 @pytest.mark.parametrize("n_values", [3, 20])
 def test_wrong_neighbors_are_counted(metric, n_values):
     rows, queries = hard_data.rows_and_queries(hard_data.gaussian, 500, n_values, 4)
-    ranked, truth = reference.nearest(reference.keys(rows, queries, metric), 6)[1], Truth(rows, queries, 5, metric)
-    counts = [truth.count_wrong(found) for found in (ranked[:, :5], ranked[:, 1:], np.repeat(ranked[:, :1], 5, axis=1))]
+    ranked, truth = (
+        reference.nearest(reference.keys(rows, queries, metric), 6)[1],
+        Truth(rows, queries, 5, metric),
+    )
+    counts = [
+        truth.count_wrong(found)
+        for found in (ranked[:, :5], ranked[:, 1:], np.repeat(ranked[:, :1], 5, axis=1))
+    ]
     assert counts == [0, 4, 16]

@@ -14,7 +14,9 @@ PRINTS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - {"common"}))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - {"common"})
+)
 def test_an_example_runs_and_beats_its_baseline(name, client, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr("common.SERVER", client.server.address)

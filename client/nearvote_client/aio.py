@@ -63,7 +63,10 @@ def _readable_from_threads(items: AnyIterable) -> Iterator[Iterable[Any]]:
 
 class AsyncClient:
     def __init__(
-        self, address: str = DEFAULT_ADDRESS, timeout: float | None = None, **options: Unpack[ConnectionOptions]
+        self,
+        address: str = DEFAULT_ADDRESS,
+        timeout: float | None = None,
+        **options: Unpack[ConnectionOptions],
     ) -> None:
         """Create it inside the event loop that will use it."""
         connection = Connection(address, **options)
@@ -97,7 +100,9 @@ class AsyncClient:
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "AsyncModel":
-        return await self.fit_stream(name, [Batch(X, y, ids, attributes, row_weights)], timeout=timeout, **options)
+        return await self.fit_stream(
+            name, [Batch(X, y, ids, attributes, row_weights)], timeout=timeout, **options
+        )
 
     async def fit_stream(
         self,
@@ -111,20 +116,33 @@ class AsyncClient:
         return AsyncModel(self, ModelInfo.read(info))
 
     async def model(self, name: str, *, timeout: float | None = None) -> "AsyncModel":
-        return AsyncModel(self, ModelInfo.read(await self._call("DescribeModel", requests.describe(name), timeout)))
+        return AsyncModel(
+            self,
+            ModelInfo.read(await self._call("DescribeModel", requests.describe(name), timeout)),
+        )
 
     async def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         with translated():
-            return [ModelInfo.read(info) async for info in self._start("ListModels", pb.ListModelsRequest(), timeout)]
+            return [
+                ModelInfo.read(info)
+                async for info in self._start("ListModels", pb.ListModelsRequest(), timeout)
+            ]
 
-    async def drop(self, name: str, *, request_id: str | None = None, timeout: float | None = None) -> None:
+    async def drop(
+        self, name: str, *, request_id: str | None = None, timeout: float | None = None
+    ) -> None:
         await self._call("DropModel", requests.drop(name, request_id), timeout)
 
     async def info(self, *, timeout: float | None = None) -> ServerInfo:
-        return ServerInfo.read(await self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
+        return ServerInfo.read(
+            await self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout)
+        )
 
     def _terms(self, timeout: float | None) -> dict[str, Any]:
-        return {"timeout": self._timeout if timeout is None else timeout, "metadata": self._metadata}
+        return {
+            "timeout": self._timeout if timeout is None else timeout,
+            "metadata": self._metadata,
+        }
 
     def _start(self, method: str, request: Any, timeout: float | None) -> Any:
         return getattr(self._stub, method)(request, **self._terms(timeout))
@@ -139,7 +157,9 @@ class AsyncClient:
         call = kind(getattr(self._blocking_stub, method), messages, **self._terms(timeout))
         replies, reader = call.replies(), ThreadPoolExecutor(1, "nearvote-stream")
         try:
-            while (reply := await asyncio.wrap_future(reader.submit(next, replies, None))) is not None:
+            while (
+                reply := await asyncio.wrap_future(reader.submit(next, replies, None))
+            ) is not None:
                 yield reply
         finally:
             call.cancel()
@@ -157,11 +177,15 @@ class AsyncModel:
         self.name = info.name
 
     async def info(self, *, timeout: float | None = None) -> ModelInfo:
-        return ModelInfo.read(await self._client._call("DescribeModel", requests.describe(self.name), timeout))
+        return ModelInfo.read(
+            await self._client._call("DescribeModel", requests.describe(self.name), timeout)
+        )
 
     @property
     async def classes(self) -> Any:
-        info = await self._client._call("DescribeModel", requests.describe(self.name, with_classes=True), None)
+        info = await self._client._call(
+            "DescribeModel", requests.describe(self.name, with_classes=True), None
+        )
         return one_or_list([read_array(t.classes) for t in info.targets if t.HasField("classes")])
 
     async def decide(
@@ -175,17 +199,25 @@ class AsyncModel:
     ) -> Decisions:
         return await self._ask(
             "Predict",
-            self._requests.queries(Q, dict(options, probabilities=probabilities, neighbors=neighbors)),
+            self._requests.queries(
+                Q, dict(options, probabilities=probabilities, neighbors=neighbors)
+            ),
             timeout,
         )
 
-    async def predict(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]) -> Array:
+    async def predict(
+        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
+    ) -> Array:
         return (await self.decide(Q, timeout=timeout, **options)).checked().predictions
 
     async def predict_proba(
         self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
     ) -> Any:
-        return (await self.decide(Q, probabilities=True, timeout=timeout, **options)).checked().probabilities
+        return (
+            (await self.decide(Q, probabilities=True, timeout=timeout, **options))
+            .checked()
+            .probabilities
+        )
 
     async def kneighbors(
         self,
@@ -197,51 +229,100 @@ class AsyncModel:
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
         found = await self._ask(
-            "Neighbors", self._requests.queries(Q, {"k": k, "where": where, "radius": radius}), timeout
+            "Neighbors",
+            self._requests.queries(Q, {"k": k, "where": where, "radius": radius}),
+            timeout,
         )
         return found.checked(allow_no_neighbors=True).distances, found.ids
 
     async def predict_quantiles(
-        self, Q: TableLike, quantiles: Sequence[float], *, timeout: float | None = None, **options: Unpack[Settings]
+        self,
+        Q: TableLike,
+        quantiles: Sequence[float],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
     ) -> Any:
-        return (await self.decide(Q, quantiles=quantiles, timeout=timeout, **options)).checked().quantiles
+        return (
+            (await self.decide(Q, quantiles=quantiles, timeout=timeout, **options))
+            .checked()
+            .quantiles
+        )
 
     async def predict_interval(
-        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+        self,
+        Q: TableLike,
+        coverage: float = 0.9,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
     ) -> Any:
-        return (await self.decide(Q, coverage=coverage, timeout=timeout, **options)).checked().intervals
+        return (
+            (await self.decide(Q, coverage=coverage, timeout=timeout, **options))
+            .checked()
+            .intervals
+        )
 
     async def predict_set(
-        self, Q: TableLike, coverage: float = 0.9, *, timeout: float | None = None, **options: Unpack[Settings]
+        self,
+        Q: TableLike,
+        coverage: float = 0.9,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
     ) -> Any:
         return (await self.decide(Q, coverage=coverage, timeout=timeout, **options)).checked().sets
 
-    async def novelty(self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]) -> Array:
+    async def novelty(
+        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Array:
         return (await self.decide(Q, novelty=True, timeout=timeout, **options)).checked().novelty
 
     async def explain(
-        self, Q: TableLike, *, target: str | None = None, timeout: float | None = None, **options: Unpack[QueryOptions]
+        self,
+        Q: TableLike,
+        *,
+        target: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[QueryOptions],
     ) -> list[Explanation]:
         queries = self._requests.queries(Q, dict(options, explain=target or ""))
         return explanations_of(await self._ask("Predict", queries, timeout), target)
 
     async def more_like(
-        self, ids: ColumnLike, k: int | None = None, *, where: Any = None, timeout: float | None = None
+        self,
+        ids: ColumnLike,
+        k: int | None = None,
+        *,
+        where: Any = None,
+        timeout: float | None = None,
     ) -> tuple[Array, Array]:
         return await self.kneighbors(Stored(ids), k, where=where, timeout=timeout)
 
     async def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
-        return Tuning.read(await self._assess("Tune", self._requests.tune(options), options.get("progress"), timeout))
+        return Tuning.read(
+            await self._assess(
+                "Tune", self._requests.tune(options), options.get("progress"), timeout
+            )
+        )
 
-    async def evaluate(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Evaluation:
+    async def evaluate(
+        self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
         messages = self._requests.assess(options, {})
-        return Evaluation.read(await self._assess("Evaluate", messages, options.get("progress"), timeout))
+        return Evaluation.read(
+            await self._assess("Evaluate", messages, options.get("progress"), timeout)
+        )
 
-    async def audit(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Table:
+    async def audit(
+        self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Table:
         options.setdefault("sample", 0)
         return (await self.evaluate(timeout=timeout, **options)).contradicted
 
-    async def _assess(self, method: str, messages: Any, progress: Any, timeout: float | None) -> Collector:
+    async def _assess(
+        self, method: str, messages: Any, progress: Any, timeout: float | None
+    ) -> Collector:
         collector = Collector(progress)
         async with aclosing(self._client._stream(method, messages, timeout)) as replies:
             async for reply in replies:
@@ -249,14 +330,26 @@ class AsyncModel:
         return collector
 
     async def rows(
-        self, ids: ColumnLike = None, *, sample: int = 0, seed: int = 0, timeout: float | None = None
+        self,
+        ids: ColumnLike = None,
+        *,
+        sample: int = 0,
+        seed: int = 0,
+        timeout: float | None = None,
     ) -> StoredRows:
         with translated():
             return StoredRows.gather(
-                [m async for m in self._client._start("GetRows", self._requests.rows(ids, sample, seed), timeout)]
+                [
+                    m
+                    async for m in self._client._start(
+                        "GetRows", self._requests.rows(ids, sample, seed), timeout
+                    )
+                ]
             )
 
-    async def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
+    async def _ask(
+        self, method: str, queries: Iterator[pb.Query], timeout: float | None
+    ) -> Decisions:
         first = next(queries)
         if not first.more:
             with suppress(AnswerTooLargeError):
@@ -275,10 +368,14 @@ class AsyncModel:
     ) -> AsyncGenerator[Decisions]:
         with _readable_from_threads(batches) as readable:
             queries = (
-                self._requests.queries(batch, dict(options, probabilities=probabilities, neighbors=neighbors))
+                self._requests.queries(
+                    batch, dict(options, probabilities=probabilities, neighbors=neighbors)
+                )
                 for batch in readable
             )
-            async with aclosing(self._client._stream("PredictStream", queries, timeout, BatchCall)) as results:
+            async with aclosing(
+                self._client._stream("PredictStream", queries, timeout, BatchCall)
+            ) as results:
                 async for decisions in results:
                     yield decisions
 
@@ -297,7 +394,9 @@ class AsyncModel:
             async for block in blocks:
                 yield DistanceBlock.read(block)
 
-    async def distances(self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None) -> Array:
+    async def distances(
+        self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None
+    ) -> Array:
         (table, n_rows), matrix = self._requests.table(Q), None
         async for block in self.distance_blocks(table, ids, timeout=timeout):
             matrix = block.paste(matrix, n_rows)
@@ -322,10 +421,18 @@ class AsyncModel:
     async def upsert_stream(
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None
     ) -> Receipt:
-        return Receipt.read(await self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout))
+        return Receipt.read(
+            await self._client._upload(
+                "Upsert", self._requests.upsert(batches, request_id), timeout
+            )
+        )
 
-    async def delete(self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None) -> Receipt:
-        return Receipt.read(await self._client._upload("Delete", self._requests.delete(ids, request_id), timeout))
+    async def delete(
+        self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None
+    ) -> Receipt:
+        return Receipt.read(
+            await self._client._upload("Delete", self._requests.delete(ids, request_id), timeout)
+        )
 
     async def configure(
         self,

@@ -13,7 +13,15 @@ from .wire import TEXT, TIME, Array, factorise
 ColumnLike = Any
 """An array, a list or a series."""
 
-_TYPES: dict[str, Any] = {"i": np.int64, "u": np.int64, "b": np.bool_, "M": TIME, "U": TEXT, "T": TEXT, "O": TEXT}
+_TYPES: dict[str, Any] = {
+    "i": np.int64,
+    "u": np.int64,
+    "b": np.bool_,
+    "M": TIME,
+    "U": TEXT,
+    "T": TEXT,
+    "O": TEXT,
+}
 
 
 class MixedError(RowError):
@@ -31,9 +39,12 @@ def as_array(given: ColumnLike, what: str) -> Array:
     except ValueError:
         raise InvalidInputError(f"the rows of {what} differ in length") from None
     if isinstance(given, list | tuple) and (
-        array.dtype.kind == "U" or (array.dtype.kind == "f" and array.ndim == 1 and (abs(array) >= 2**63).any())
+        array.dtype.kind == "U"
+        or (array.dtype.kind == "f" and array.ndim == 1 and (abs(array) >= 2**63).any())
     ):
-        array = np.array(given, object)  # NumPy turns numbers among text into text, and huge integers into floats.
+        array = np.array(
+            given, object
+        )  # NumPy turns numbers among text into text, and huge integers into floats.
     array = array if array.ndim else array.reshape(1)
     array = _from_objects(array, what) if array.dtype == object else array
     if array.ndim > 2:
@@ -41,8 +52,12 @@ def as_array(given: ColumnLike, what: str) -> Array:
     kind = array.dtype.kind
     if kind == "u" and array.size and array.max() >= 2**63:
         raise InvalidInputError(f"{what} has an integer that does not fit 64 signed bits")
-    if kind == "f" or (array.ndim == 2 and kind in "iu" and array.itemsize <= 2 and what == "the matrix"):
-        return array.astype(np.float32 if array.itemsize <= 4 else np.float64, copy=False)  # It holds pixels exactly.
+    if kind == "f" or (
+        array.ndim == 2 and kind in "iu" and array.itemsize <= 2 and what == "the matrix"
+    ):
+        return array.astype(
+            np.float32 if array.itemsize <= 4 else np.float64, copy=False
+        )  # It holds pixels exactly.
     if kind not in _TYPES:
         raise InvalidInputError(f"{what} holds {array.dtype}, which is not supported")
     return array.astype(_TYPES[kind], copy=False)
@@ -75,9 +90,19 @@ def _from_objects(array: Array, what: str) -> Array:
     if all_are(datetime.date, np.datetime64):
         return np.array([_in_utc(cell) for cell in cells], TIME).reshape(array.shape)
     first = next(cell for cell in cells if cell is not None)
-    at, odd = next(((i, c) for i, c in enumerate(cells) if c is not None and type(c) is not type(first)), (0, first))
-    kind = MixedError if all_are(str, Real, Decimal, np.bool_, datetime.date, np.datetime64) else RowError
-    error = kind(at * len(array) // array.size, f"{what} is {odd!r:.60}; a column holds numbers, text or times alone")
+    at, odd = next(
+        ((i, c) for i, c in enumerate(cells) if c is not None and type(c) is not type(first)),
+        (0, first),
+    )
+    kind = (
+        MixedError
+        if all_are(str, Real, Decimal, np.bool_, datetime.date, np.datetime64)
+        else RowError
+    )
+    error = kind(
+        at * len(array) // array.size,
+        f"{what} is {odd!r:.60}; a column holds numbers, text or times alone",
+    )
     if isinstance(error, MixedError):
         error.cells = array
     raise error
@@ -115,4 +140,8 @@ def as_text(column: Array) -> Array:
 
 
 def _in_utc(time: Any) -> Any:
-    return time.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
+    return (
+        time.astimezone(datetime.UTC).replace(tzinfo=None)
+        if getattr(time, "tzinfo", None)
+        else time
+    )

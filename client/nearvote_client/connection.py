@@ -34,7 +34,9 @@ _RETRY_POLICY = {
     "backoffMultiplier": 2,
     "retryableStatusCodes": ["UNAVAILABLE"],
 }
-_RETRIES = json.dumps({"methodConfig": [{"name": [{"service": SERVICE.full_name}], "retryPolicy": _RETRY_POLICY}]})
+_RETRIES = json.dumps(
+    {"methodConfig": [{"name": [{"service": SERVICE.full_name}], "retryPolicy": _RETRY_POLICY}]}
+)
 
 
 class ConnectionOptions(TypedDict, total=False):
@@ -68,7 +70,9 @@ class Connection:
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
             raise InvalidInputError("an API key is printable ASCII, with no line break")
         if self.api_key and not (self._is_encrypted or self._is_local or self.insecure):
-            raise InvalidInputError(f"the API key would go to {self.address} in clear text; use TLS, or say `insecure`")
+            raise InvalidInputError(
+                f"the API key would go to {self.address} in clear text; use TLS, or say `insecure`"
+            )
 
     @property
     def _is_encrypted(self) -> bool:
@@ -84,12 +88,20 @@ class Connection:
 
     def channel(self, api: Any = grpc) -> Any:
         """`api` is `grpc` or `grpc.aio`."""
-        options = [*_OPTIONS, ("grpc.service_config", _RETRIES) if self.retry else ("grpc.enable_retries", 0)]
+        options = [
+            *_OPTIONS,
+            ("grpc.service_config", _RETRIES) if self.retry else ("grpc.enable_retries", 0),
+        ]
         if self._is_local:
-            options.append(("grpc.enable_http_proxy", 0))  # Otherwise even loopback goes through $http_proxy.
+            options.append(
+                ("grpc.enable_http_proxy", 0)
+            )  # Otherwise even loopback goes through $http_proxy.
         if not self._is_encrypted:
             return api.insecure_channel(self.address, options)
-        pems = (read_file(path) if path else None for path in (self.ca, self.client_key, self.client_cert))
+        pems = (
+            read_file(path) if path else None
+            for path in (self.ca, self.client_key, self.client_cert)
+        )
         return api.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), options)
 
 

@@ -83,7 +83,9 @@ class DeadlineError(NearvoteError, TimeoutError):
 
 
 _BY_CODE = {kind.code: kind for kind in NearvoteError.__subclasses__()}
-_BY_CODE[grpc.StatusCode.CANCELLED] = UnavailableError  # What a stopping server does to its open calls.
+_BY_CODE[grpc.StatusCode.CANCELLED] = (
+    UnavailableError  # What a stopping server does to its open calls.
+)
 
 
 @contextmanager

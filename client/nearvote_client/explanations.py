@@ -46,7 +46,10 @@ class Explanation:
     def _values(self, table: Table, rank: int | None = None) -> dict[str, Any]:
         values = {}
         for name, column in table.items():
-            own, query = column[self._row : self._row + 1], self._decisions.tables["query_values"][name]
+            own, query = (
+                column[self._row : self._row + 1],
+                self._decisions.tables["query_values"][name],
+            )
             cells = own if rank is None else own.reshape(-1, *query.shape[1:])[rank : rank + 1]
             values[name] = cells.tolist()[0]
         return {str(i): value for i, value in enumerate(values[""])} if "" in values else values
@@ -63,10 +66,17 @@ class Explanation:
     @cached_property
     def neighbors(self) -> list[Neighbor]:
         decisions, values = self._decisions, self._decisions.tables["neighbor_values"]
-        columns = decisions.ids, self._evidence["labels"], decisions.distances, self._evidence["weights"]
+        columns = (
+            decisions.ids,
+            self._evidence["labels"],
+            decisions.distances,
+            self._evidence["weights"],
+        )
         rows = enumerate(zip(*map(self._own, columns), strict=True))
         return [
-            Neighbor(i, label, d, w, self._values(values, rank)) for rank, (i, label, d, w) in rows if d < float("inf")
+            Neighbor(i, label, d, w, self._values(values, rank))
+            for rank, (i, label, d, w) in rows
+            if d < float("inf")
         ]
 
     @cached_property
@@ -77,26 +87,43 @@ class Explanation:
     @property
     def alternative(self) -> Any:
         """The nearest other class, or the mean of the nearest rows across the target's median. It may be None."""
-        return self._own(self._evidence["alternative"]) if self._evidence["has_alternative"][self._row] else None
+        return (
+            self._own(self._evidence["alternative"])
+            if self._evidence["has_alternative"][self._row]
+            else None
+        )
 
     @cached_property
     def reasons(self) -> list[Reason]:
         """The strongest first."""
         typical = self._values(self._decisions.tables["alternative_values"])
         pairs = zip(self.values.items(), self._own(self._evidence["contrasts"]), strict=True)
-        reasons = [Reason(name, value, typical[name], s) for (name, value), s in pairs if s and value != typical[name]]
+        reasons = [
+            Reason(name, value, typical[name], s)
+            for (name, value), s in pairs
+            if s and value != typical[name]
+        ]
         return sorted(reasons, key=lambda reason: -reason.strength)
 
     def sentences(self) -> list[str]:
         n, lines = len(self.neighbors), list[str]()
         if self.target in self._decisions.ties:
-            agreeing = [neighbor for neighbor in self.neighbors if neighbor.label == self.prediction]
-            share, tie = sum(each.weight for each in agreeing), ", a tie" * self._own(self._decisions.ties[self.target])
-            vote = f"{len(agreeing)} of the {n} nearest rows agree, with {share:.0%} of the vote{tie}"
+            agreeing = [
+                neighbor for neighbor in self.neighbors if neighbor.label == self.prediction
+            ]
+            share, tie = (
+                sum(each.weight for each in agreeing),
+                ", a tie" * self._own(self._decisions.ties[self.target]),
+            )
+            vote = (
+                f"{len(agreeing)} of the {n} nearest rows agree, with {share:.0%} of the vote{tie}"
+            )
             lines.append(f"{self.target} is {self.prediction}: {vote}.")
             others = f"the nearest rows where it is {self.alternative}"
         else:
-            low, high = (shown(end(neighbor.label for neighbor in self.neighbors)) for end in (min, max))
+            low, high = (
+                shown(end(neighbor.label for neighbor in self.neighbors)) for end in (min, max)
+            )
             lines.append(
                 f"{self.target} is about {shown(self.prediction)}: the {n} nearest rows range from {low} to {high}."
             )
@@ -106,7 +133,10 @@ class Explanation:
         for reason in self.reasons[:_REASONS_SAID]:
             name = f"column {reason.feature}" if reason.feature.isdecimal() else reason.feature
             lines.append(f"  {name} {_contrast(reason.value, reason.typical)}.")
-        for kind, remark in (("missing", "was missing"), ("unseen", "is a category that no training row has")):
+        for kind, remark in (
+            ("missing", "was missing"),
+            ("unseen", "is a category that no training row has"),
+        ):
             flags = self._decisions.tables.get(kind, {}).items()
             lines += [f"{name or 'A value'} {remark}." for name, rows in flags if rows[self._row]]
         return lines
@@ -119,7 +149,9 @@ class Explanation:
 
 
 def explanations_of(decisions: Decisions, target: str | None) -> list[Explanation]:
-    return [Explanation(decisions, row, target) for row in range(len(decisions.checked().distances))]
+    return [
+        Explanation(decisions, row, target) for row in range(len(decisions.checked().distances))
+    ]
 
 
 def _contrast(value: Any, typical: Any) -> str:
@@ -127,7 +159,9 @@ def _contrast(value: Any, typical: Any) -> str:
         return "differs"
     if isinstance(value, str) or value is None or typical is None or typical != typical:
         return f"is {shown(value)}, where theirs is mostly {shown(typical)}"
-    lower, higher = ("earlier", "later") if isinstance(value, datetime.date) else ("lower", "higher")
+    lower, higher = (
+        ("earlier", "later") if isinstance(value, datetime.date) else ("lower", "higher")
+    )
     return f"is {lower if value < typical else higher}: {shown(value, typical)} against about {shown(typical, value)}"
 
 
@@ -139,6 +173,15 @@ def shown(value: Any, other: Any = None) -> str:
         return f"({len(value)} values)"
     if not isinstance(value, float):
         return str(value).removesuffix(" 00:00:00")
-    digits = next((n for n in range(4, 17) if not isinstance(other, float) or f"{value:.{n}g}" != f"{other:.{n}g}"), 4)
-    grouping = "," * (isinstance(other, float) and abs(other) >= 1e4)  # Alone, four digits may be a year.
+    digits = next(
+        (
+            n
+            for n in range(4, 17)
+            if not isinstance(other, float) or f"{value:.{n}g}" != f"{other:.{n}g}"
+        ),
+        4,
+    )
+    grouping = "," * (
+        isinstance(other, float) and abs(other) >= 1e4
+    )  # Alone, four digits may be a year.
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:{grouping}.{digits}g}"

@@ -29,7 +29,10 @@ class Collector:
 
     def records(self, name: str) -> list[dict[str, Any]]:
         table = self.table(name)
-        return [dict(zip(table, row, strict=True)) for row in zip(*(c.tolist() for c in table.values()), strict=True)]
+        return [
+            dict(zip(table, row, strict=True))
+            for row in zip(*(c.tolist() for c in table.values()), strict=True)
+        ]
 
 
 def _stacked(tables: list[Table]) -> Table:
@@ -64,7 +67,13 @@ class Tuning:
         (summary,), last = collected.records("scores"), collected.last
         trials = [Trial(**record) for record in collected.records("trials")]
         return cls(
-            summary["scoring"], trials[last.best], summary["baseline"], trials, last.rows, last.skipped, last.version
+            summary["scoring"],
+            trials[last.best],
+            summary["baseline"],
+            trials,
+            last.rows,
+            last.skipped,
+            last.version,
         )
 
     @property
@@ -109,7 +118,16 @@ class Evaluation:
         )
         classes, cases, counts = map(collected.table, ("classes", "cases", "confusion"))
         return cls(
-            last.target, scores, errors, baselines, classes, cases, counts, last.rows, last.skipped, last.version
+            last.target,
+            scores,
+            errors,
+            baselines,
+            classes,
+            cases,
+            counts,
+            last.rows,
+            last.skipped,
+            last.version,
         )
 
     @property
@@ -117,7 +135,10 @@ class Evaluation:
         """Actual classes down and predicted across, in the order of `classes`. None for regression."""
         if not self.classes:
             return None
-        matrix, counts = np.zeros((len(self.classes["label"]),) * 2, np.int64), self.confusion_counts
+        matrix, counts = (
+            np.zeros((len(self.classes["label"]),) * 2, np.int64),
+            self.confusion_counts,
+        )
         matrix[counts["actual"], counts["predicted"]] = counts["count"]
         return matrix
 
@@ -128,7 +149,11 @@ class Evaluation:
 
     @property
     def contradicted(self) -> Table:
-        return {name: c[self.cases["contradicted"]] for name, c in self.cases.items() if name != "contradicted"}
+        return {
+            name: c[self.cases["contradicted"]]
+            for name, c in self.cases.items()
+            if name != "contradicted"
+        }
 
 
 class StoredRows(NamedTuple):
@@ -143,4 +168,9 @@ class StoredRows(NamedTuple):
             _stacked([read_table(getattr(message, part)) for message in messages])
             for part in ("features", "targets", "attributes")
         )
-        return cls(features, targets, np.concatenate([read_array(message.ids) for message in messages]), attributes)
+        return cls(
+            features,
+            targets,
+            np.concatenate([read_array(message.ids) for message in messages]),
+            attributes,
+        )

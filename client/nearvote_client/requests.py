@@ -24,10 +24,19 @@ def _as_field(name: str, value: Any) -> Any:
     if name == "class_weights":
         if value in ("balanced", "none"):
             return pb.ClassWeights(balanced=value == "balanced")
-        return pb.ClassWeights(given={str(spell(label)): weight for label, weight in dict(value).items()})
+        return pb.ClassWeights(
+            given={str(spell(label)): weight for label, weight in dict(value).items()}
+        )
     if name == "feature_weights":
-        return {str(key): weight for key, weight in (value.items() if hasattr(value, "items") else enumerate(value))}
-    return _listed(value) if name in ("features", "categories", "quantiles", "metrics", "scales") else value
+        return {
+            str(key): weight
+            for key, weight in (value.items() if hasattr(value, "items") else enumerate(value))
+        }
+    return (
+        _listed(value)
+        if name in ("features", "categories", "quantiles", "metrics", "scales")
+        else value
+    )
 
 
 def _listed(value: Any) -> list[Any]:
@@ -69,7 +78,9 @@ def _framed(header: Any, chunks: Iterator[Any]) -> Iterator[Any]:
     yield message
 
 
-def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, int] | None) -> Iterator[Any]:
+def _rows_in_chunks(
+    kind: Any, batches: Iterable[Batch], widths: Mapping[str, int] | None
+) -> Iterator[Any]:
     n_sent = 0
     for given in batches:
         batch = Batch(*given)
@@ -81,7 +92,11 @@ def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, in
                 "attributes": {} if batch.attributes is None else as_attributes(batch.attributes),
             }
             optional = {"ids": batch.ids, "weights": batch.row_weights}
-            arrays = {name: as_array(column, f"the {name}") for name, column in optional.items() if column is not None}
+            arrays = {
+                name: as_array(column, f"the {name}")
+                for name, column in optional.items()
+                if column is not None
+            }
         except RowError as error:
             raise RowError(n_sent + error.row, error.reason) from None
         arrays |= {"unlabelled": unlabelled} if unlabelled.any() else {}
@@ -89,7 +104,9 @@ def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, in
         for rows in cut(count_rows(columns), (array for _, array in columns)):
             request = kind()
             for name, table in tables.items():
-                write_table(getattr(request.rows, name), take_rows(table, rows), may_be_missing=True)
+                write_table(
+                    getattr(request.rows, name), take_rows(table, rows), may_be_missing=True
+                )
             for name, array in arrays.items():
                 write_array(getattr(request.rows, name), array[rows], may_be_missing=True)
             yield request
@@ -98,8 +115,12 @@ def _rows_in_chunks(kind: Any, batches: Iterable[Batch], widths: Mapping[str, in
 
 def fit(model: str, batches: Iterable[Batch], options: FitOptions) -> Iterator[pb.FitRequest]:
     rule = {"k": None, "k_rule": options["k"]} if isinstance(options.get("k"), str) else {}
-    header = _with_settings(pb.FitHeader, {**options, **rule, **_write(model, options.get("request_id"))})
-    listed = dict.fromkeys(header.features, 0) if not any(map(str.isdecimal, header.features)) else None
+    header = _with_settings(
+        pb.FitHeader, {**options, **rule, **_write(model, options.get("request_id"))}
+    )
+    listed = (
+        dict.fromkeys(header.features, 0) if not any(map(str.isdecimal, header.features)) else None
+    )
     return _framed(pb.FitRequest(header=header), _rows_in_chunks(pb.FitRequest, batches, listed))
 
 
@@ -121,7 +142,9 @@ class ModelRequests:
         self.name = info.name
         self._widths, self._n_features = info.features, info.n_features
 
-    def upsert(self, batches: Iterable[Batch], request_id: str | None) -> Iterator[pb.UpsertRequest]:
+    def upsert(
+        self, batches: Iterable[Batch], request_id: str | None
+    ) -> Iterator[pb.UpsertRequest]:
         header = as_message(pb.UpsertRequest, _write(self.name, request_id))
         return _framed(header, _rows_in_chunks(pb.UpsertRequest, batches, self._widths))
 
@@ -138,7 +161,9 @@ class ModelRequests:
         """The queries' columns, and their number of rows. A flat list is one row, unless there is one feature."""
         table, faults = as_features(queries, self._widths)
         if "" in table and table[""].ndim == 1:
-            table = {"": table[""].reshape(-1, max(1, len(table[""])) if self._n_features > 1 else 1)}
+            table = {
+                "": table[""].reshape(-1, max(1, len(table[""])) if self._n_features > 1 else 1)
+            }
         return Parsed(table, faults), count_rows(table.items())
 
     def queries(self, queries: TableLike, options: Mapping[str, Any]) -> Iterator[pb.Query]:
@@ -149,11 +174,15 @@ class ModelRequests:
         else:
             (table, faults), n_rows = self.table(queries)
         fields = {
-            _FLAGS.get(name, name): value for name, value in options.items() if value is not None and value is not False
+            _FLAGS.get(name, name): value
+            for name, value in options.items()
+            if value is not None and value is not False
         }
         conditions = as_conditions(fields.pop("where", {}), n_rows)
         template = _with_settings(pb.Query, fields) if fields else None
-        per_query = [values for parts in conditions.values() for values in parts.values() if len(values) > 1]
+        per_query = [
+            values for parts in conditions.values() for values in parts.values() if len(values) > 1
+        ]
 
         def chunk(rows: slice) -> pb.Query:
             query = pb.Query(model=self.name, more=rows.stop < n_rows)
@@ -174,13 +203,17 @@ class ModelRequests:
         return map(chunk, cut(n_rows, [*table.values(), *per_query], 128 * bool(faults)))
 
     def rows(self, ids: ColumnLike, sample: int, seed: int) -> pb.GetRowsRequest:
-        request: pb.GetRowsRequest = as_message(pb.GetRowsRequest, {"model": self.name, "sample": sample, "seed": seed})
+        request: pb.GetRowsRequest = as_message(
+            pb.GetRowsRequest, {"model": self.name, "sample": sample, "seed": seed}
+        )
         if ids is not None:
             write_array(request.ids, _as_ids(ids), may_be_missing=True)
         return request
 
     def tune(self, options: TuneOptions) -> Iterator[pb.AssessRequest]:
-        fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        fields: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
         grid = {name: _listed(fields.pop(name)) for name in fields.keys() & ("k", "weights")}
         if grid.get("weights") == ["all"]:
             grid["weights"] = ["uniform", "distance", "gaussian"]
@@ -188,20 +221,33 @@ class ModelRequests:
             raise InvalidInputError("there is no k to try")
         return self.assess(fields, grid)
 
-    def assess(self, options: Mapping[str, Any], grid: Mapping[str, Any]) -> Iterator[pb.AssessRequest]:
-        fields = {name: v for name, v in options.items() if v is not None and v is not False and name != "progress"}
+    def assess(
+        self, options: Mapping[str, Any], grid: Mapping[str, Any]
+    ) -> Iterator[pb.AssessRequest]:
+        fields = {
+            name: v
+            for name, v in options.items()
+            if v is not None and v is not False and name != "progress"
+        }
         held_out = fields.pop("held_out", None)
-        method = {name: fields.pop(name) for name in fields.keys() & pb.Validation.DESCRIPTOR.fields_by_name}
+        method = {
+            name: fields.pop(name)
+            for name in fields.keys() & pb.Validation.DESCRIPTOR.fields_by_name
+        }
         method |= {} if held_out is None else {"held_out": True}
         if len(chosen := sorted(method.keys() - {"sample", "seed"})) > 1:
             raise InvalidInputError(f"choose one way to validate, not {' and '.join(chosen)}")
         header = _with_settings(pb.AssessRequest, fields)
         header.MergeFrom(as_message(pb.AssessRequest, {**grid, "model": self.name}))
         header.validation.CopyFrom(as_message(pb.Validation, method))
-        batches = held_out if isinstance(held_out, Iterator) else [] if held_out is None else [held_out]
+        batches = (
+            held_out if isinstance(held_out, Iterator) else [] if held_out is None else [held_out]
+        )
         return _framed(header, _rows_in_chunks(pb.AssessRequest, batches, self._widths))
 
-    def distances(self, parsed: Parsed, n_rows: int, ids: ColumnLike) -> Iterator[pb.DistancesRequest]:
+    def distances(
+        self, parsed: Parsed, n_rows: int, ids: ColumnLike
+    ) -> Iterator[pb.DistancesRequest]:
         table = parsed.sound()
         yield pb.DistancesRequest(model=self.name)
         if ids is not None:

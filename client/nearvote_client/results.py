@@ -34,7 +34,9 @@ class Decisions:
             arrays.append({})
             for described, value in answer.ListFields():
                 if isinstance(value, data.Table):
-                    tables.setdefault(described.name, [{}] * len(answers))[number] = read_table(value)
+                    tables.setdefault(described.name, [{}] * len(answers))[number] = read_table(
+                        value
+                    )
                 elif isinstance(value, data.Array):
                     arrays[-1][described.name] = read_array(value)
                 elif described.name == "errors":
@@ -42,7 +44,10 @@ class Decisions:
         sizes = [answer.rows for answer in answers]
 
         def stacked(parts: list[Table]) -> Table:
-            return {name: a if a.flags.writeable else a.copy() for name, a in stack_tables(parts, sizes).items()}
+            return {
+                name: a if a.flags.writeable else a.copy()
+                for name, a in stack_tables(parts, sizes).items()
+            }
 
         labels = {column.name: read_array(column.values) for column in answers[0].classes}
         joined = {name: stacked(parts) for name, parts in tables.items()}
@@ -100,7 +105,9 @@ class Decisions:
     def sets(self) -> Any:
         """For each row a list of classes, or a list of those if several targets classify."""
         members = self.tables.get("sets", {}).items()
-        return one_or_list([[self.labels[name][row].tolist() for row in rows] for name, rows in members], "sets")
+        return one_or_list(
+            [[self.labels[name][row].tolist() for row in rows] for name, rows in members], "sets"
+        )
 
     @property
     def predictions(self) -> Array:
@@ -131,7 +138,11 @@ class Decisions:
 
 
 def read_errors(errors: Iterable[pb.RowError]) -> dict[int, RowError]:
-    kinds = {(False, False): RowError, (True, False): NoNeighborsError, (False, True): AbstainedError}
+    kinds = {
+        (False, False): RowError,
+        (True, False): NoNeighborsError,
+        (False, True): AbstainedError,
+    }
     return {e.row: kinds[e.no_neighbors, e.abstained](e.row, e.message) for e in errors}
 
 
@@ -144,7 +155,9 @@ def _side_by_side(columns: Table) -> Array:
 
 def one_or_list(arrays: list[Any], what: str = "classes") -> Any:
     if not arrays:
-        raise InvalidInputError(f"there are no {what}: the model's task has none, or they were not asked for")
+        raise InvalidInputError(
+            f"there are no {what}: the model's task has none, or they were not asked for"
+        )
     return arrays[0] if len(arrays) == 1 else arrays
 
 
@@ -163,7 +176,9 @@ class DistanceBlock:
         for error in read_errors(block.errors).values():
             raise error
         ids = read_array(block.ids) if block.HasField("ids") else None
-        return cls(block.first_row, block.first_column, block.columns, read_array(block.distances), ids)
+        return cls(
+            block.first_row, block.first_column, block.columns, read_array(block.distances), ids
+        )
 
     def paste(self, matrix: Array | None, n_rows: int) -> Array:
         """Put this block in its place. The first block makes the matrix."""
@@ -188,7 +203,14 @@ class Receipt:
     def read(cls, receipt: pb.Receipt) -> Self:
         n_new = (receipt.inserted + receipt.left_out) * receipt.HasField("first_id")
         new_ids = range(receipt.first_id, receipt.first_id + n_new)
-        return cls(receipt.version, receipt.inserted, receipt.replaced, receipt.deleted, receipt.left_out, new_ids)
+        return cls(
+            receipt.version,
+            receipt.inserted,
+            receipt.replaced,
+            receipt.deleted,
+            receipt.left_out,
+            new_ids,
+        )
 
 
 def read_settings(settings: pb.Settings, names: Iterable[str]) -> dict[str, Any]:
@@ -236,17 +258,39 @@ class ModelInfo:
 
     @classmethod
     def read(cls, info: pb.ModelInfo) -> Self:
-        from_info: tuple[str, ...] = ("name", "version", "rows", "metric", "p", "scale", "backend", "bytes", "error")
+        from_info: tuple[str, ...] = (
+            "name",
+            "version",
+            "rows",
+            "metric",
+            "p",
+            "scale",
+            "backend",
+            "bytes",
+            "error",
+        )
         from_info += ("pca", "has_row_weights", "left_out", "fit_id")
         types = {None: info.id_type} | {f.name: f.type for f in (*info.targets, *info.attributes)}
         return cls(
             **{name: getattr(info, name) for name in from_info},
             **read_settings(info.settings, pb.Settings.DESCRIPTOR.fields_by_name),
-            features={feature.name: feature.width for feature in info.features if feature.role in ROLES_IN_USE},
+            features={
+                feature.name: feature.width
+                for feature in info.features
+                if feature.role in ROLES_IN_USE
+            },
             roles={feature.name: feature.role for feature in info.features},
-            categories={feature.name: feature.categories for feature in info.features if feature.role == "category"},
+            categories={
+                feature.name: feature.categories
+                for feature in info.features
+                if feature.role == "category"
+            },
             targets={target.name: target.task for target in info.targets},
-            class_counts={target.name: target.class_count for target in info.targets if target.task == "classify"},
+            class_counts={
+                target.name: target.class_count
+                for target in info.targets
+                if target.task == "classify"
+            },
             attributes=[attribute.name for attribute in info.attributes],
             dtypes={name: DTYPES.get(kind) for name, kind in types.items()},
         )

@@ -61,7 +61,10 @@ def as_features(given: TableLike, widths: Mapping[str, int] | None = None) -> Pa
             columns = {str(i): column for i, column in enumerate(cells.T)}
     elif matched := match_names(widths, columns):
         columns = {name: columns[spelling] for name, spelling in matched.items()}
-    table = {name: _as_feature(column, name, widths.get(name, 0), faults) for name, column in columns.items()}
+    table = {
+        name: _as_feature(column, name, widths.get(name, 0), faults)
+        for name, column in columns.items()
+    }
     count_rows(table.items())
     return Parsed(table, faults)
 
@@ -71,7 +74,9 @@ def _as_feature(given: ColumnLike, name: str, width: int, faults: dict[int, str]
     try:
         array = as_array(given, what)
     except MixedError as error:
-        return as_text(error.cells.ravel()).reshape(error.cells.shape)  # The model's type decides which are wrong.
+        return as_text(error.cells.ravel()).reshape(
+            error.cells.shape
+        )  # The model's type decides which are wrong.
     except InvalidInputError:
         if not hasattr(given, "__len__"):
             raise
@@ -79,8 +84,16 @@ def _as_feature(given: ColumnLike, name: str, width: int, faults: dict[int, str]
         if not (lengths := Counter(len(cell) for cell in cells if isinstance(cell, _VECTORS))):
             raise
         return _as_vectors(cells, what, width or lengths.most_common(1)[0][0], faults)
-    declared = str(getattr(given, "dtype", getattr(given, "type", ""))) if not isinstance(given, _VECTORS) else ""
-    return as_text(array) if declared.startswith(("category", "dictionary")) and array.dtype != object else array
+    declared = (
+        str(getattr(given, "dtype", getattr(given, "type", "")))
+        if not isinstance(given, _VECTORS)
+        else ""
+    )
+    return (
+        as_text(array)
+        if declared.startswith(("category", "dictionary")) and array.dtype != object
+        else array
+    )
 
 
 def _as_vectors(cells: list[Any], what: str, width: int, faults: dict[int, str]) -> Array:
@@ -89,7 +102,9 @@ def _as_vectors(cells: list[Any], what: str, width: int, faults: dict[int, str])
         try:
             vectors[row] = np.asarray(cell, np.float64).reshape(width)
         except (TypeError, ValueError):
-            faults.setdefault(row, f"{what} is {'missing' if is_missing(cell) else f'not {width} numbers'}")
+            faults.setdefault(
+                row, f"{what} is {'missing' if is_missing(cell) else f'not {width} numbers'}"
+            )
     return vectors
 
 
@@ -97,7 +112,9 @@ def as_attributes(given: TableLike) -> Table:
     columns = _named_columns(given, {}, faults := dict[int, str]())
     if columns is None or "" in columns:
         raise InvalidInputError("attributes must be named columns")
-    return Parsed({name: as_array(column, f"column {name!r}") for name, column in columns.items()}, faults).sound()
+    return Parsed(
+        {name: as_array(column, f"column {name!r}") for name, column in columns.items()}, faults
+    ).sound()
 
 
 def as_targets(given: TableLike) -> tuple[Table, Array]:
@@ -110,20 +127,30 @@ def as_targets(given: TableLike) -> tuple[Table, Array]:
         else:
             column = given if array.ndim == 1 and array.dtype.kind == "f" else array.reshape(-1)
             columns = {name if isinstance(name, str) and name else DEFAULT_TARGET: column}
-    table = Parsed({name: as_array(column, f"the target {name!r}") for name, column in columns.items()}, faults).sound()
+    table = Parsed(
+        {name: as_array(column, f"the target {name!r}") for name, column in columns.items()}, faults
+    ).sound()
     unlabelled = np.zeros(count_rows(table.items()), np.bool_)
     for name, array in table.items():
         if array.ndim == 1 and (missing := find_missing(array)).any():
             unlabelled |= missing
-            if array.dtype.kind == "f" and not missing.all():  # Gaps must not turn integers or booleans into floats.
-                listed = (getattr(columns[name], way, None) for way in ("to_pylist", "to_list", "tolist"))
-                cells = np.array(next(filter(None, listed), lambda name=name: columns[name])(), object)
+            if (
+                array.dtype.kind == "f" and not missing.all()
+            ):  # Gaps must not turn integers or booleans into floats.
+                listed = (
+                    getattr(columns[name], way, None) for way in ("to_pylist", "to_list", "tolist")
+                )
+                cells = np.array(
+                    next(filter(None, listed), lambda name=name: columns[name])(), object
+                )
                 cells[missing] = cells[missing.argmin()]
                 table[name] = as_array(cells, f"the target {name!r}")
     return table, unlabelled
 
 
-def _named_columns(given: TableLike, wanted: Collection[str], faults: dict[int, str]) -> dict[str, ColumnLike] | None:
+def _named_columns(
+    given: TableLike, wanted: Collection[str], faults: dict[int, str]
+) -> dict[str, ColumnLike] | None:
     if isinstance(given, np.ndarray):
         if not given.dtype.names:
             return None
@@ -131,10 +158,16 @@ def _named_columns(given: TableLike, wanted: Collection[str], faults: dict[int, 
     elif isinstance(given, Mapping):
         labels = list(given)
     elif isinstance(given, list | tuple):
-        return _from_records(given, wanted, faults) if given and isinstance(given[0], Mapping) else None
+        return (
+            _from_records(given, wanted, faults)
+            if given and isinstance(given[0], Mapping)
+            else None
+        )
     elif hasattr(given, "columns"):
         labels = list(given.column_names if hasattr(type(given), "column_names") else given.columns)
-        if all(isinstance(label, Integral) for label in labels) and labels == list(range(len(labels))):
+        if all(isinstance(label, Integral) for label in labels) and labels == list(
+            range(len(labels))
+        ):
             return None  # pandas numbered them; they have no names.
     else:
         return None
@@ -144,7 +177,9 @@ def _named_columns(given: TableLike, wanted: Collection[str], faults: dict[int, 
     return {name: given[label] for name, label in zip(names, labels, strict=True)}
 
 
-def _from_records(records: Any, wanted: Collection[str], faults: dict[int, str]) -> dict[str, ColumnLike]:
+def _from_records(
+    records: Any, wanted: Collection[str], faults: dict[int, str]
+) -> dict[str, ColumnLike]:
     if not all(isinstance(record, Mapping) for record in records):
         raise InvalidInputError("some of the rows are records, and some are not")
     counts = Counter(key for record in records for key in record)
@@ -156,5 +191,7 @@ def _from_records(records: Any, wanted: Collection[str], faults: dict[int, str])
     for name, key in sorted(keys.items(), key=lambda item: -counts[item[1]]):
         for row, record in enumerate(records if counts[key] < len(records) else ()):
             if key not in record:
-                faults.setdefault(row, f"the record has no key {name!r}; to leave it empty, give it a null")
+                faults.setdefault(
+                    row, f"the record has no key {name!r}; to leave it empty, give it a null"
+                )
     return {name: [record.get(key) for record in records] for name, key in keys.items()}

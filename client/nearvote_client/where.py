@@ -37,18 +37,24 @@ def as_conditions(where: Mapping[str, Any], n_queries: int) -> Conditions:
             parts = {name: bound for name, bound in vars(test).items() if bound is not None}
         else:
             parts = {"not_equal": test.value} if isinstance(test, Not) else {"equal": test}
-        conditions[column] = {name: as_array(v, f"the filter on {column!r}") for name, v in parts.items()}
+        conditions[column] = {
+            name: as_array(v, f"the filter on {column!r}") for name, v in parts.items()
+        }
         check_lengths(column, conditions[column], n_queries)
     return conditions
 
 
 def check_lengths(column: str, parts: Mapping[str, Array], n_queries: int) -> None:
     if any(values.shape not in ((1,), (n_queries,)) for values in parts.values()):
-        raise InvalidInputError(f"the filter on {column!r} needs one value, or one for each of {n_queries} queries")
+        raise InvalidInputError(
+            f"the filter on {column!r} needs one value, or one for each of {n_queries} queries"
+        )
 
 
 def for_rows(conditions: Conditions, rows: slice | Array) -> Conditions:
     return {
-        column: {name: values if len(values) == 1 else values[rows] for name, values in parts.items()}
+        column: {
+            name: values if len(values) == 1 else values[rows] for name, values in parts.items()
+        }
         for column, parts in conditions.items()
     }

@@ -59,7 +59,9 @@ def write_array(message: data.Array, array: Array, may_be_missing: bool = False)
 def read_array(message: data.Array) -> Array:
     dtype, shape, content = DTYPES.get(message.type), tuple(message.shape), message.data
     if dtype is None or len(shape) not in (1, 2) or not 0 <= min(shape) <= max(shape) < 2**31:
-        raise InvalidInputError(f"an array needs a type and one or two sizes, not the shape {shape}")
+        raise InvalidInputError(
+            f"an array needs a type and one or two sizes, not the shape {shape}"
+        )
     is_text, size = dtype == TEXT, math.prod(shape)
     if is_text and not content and len(message.text) == size:
         return np.array(list(message.text), TEXT).reshape(shape)
@@ -73,7 +75,9 @@ def read_array(message: data.Array) -> Array:
     return np.asarray(np.array([*message.text, None], TEXT)[array])
 
 
-def write_table(message: data.Table, table: Mapping[str, Array], may_be_missing: bool = False) -> None:
+def write_table(
+    message: data.Table, table: Mapping[str, Array], may_be_missing: bool = False
+) -> None:
     for name, array in table.items():
         write_array(message.columns.add(name=name).values, array, may_be_missing)
 
@@ -90,7 +94,9 @@ def count_rows(named_arrays: Iterable[tuple[str, Array]]) -> int:
     """The length that the arrays share."""
     lengths = {len(array): name for name, array in named_arrays}
     if len(lengths) > 1:
-        sizes = " and ".join(f"{name or 'the matrix'} has {length:,}" for length, name in lengths.items())
+        sizes = " and ".join(
+            f"{name or 'the matrix'} has {length:,}" for length, name in lengths.items()
+        )
         raise InvalidInputError(f"the numbers of rows differ: {sizes}")
     return next(iter(lengths), 0)
 
@@ -117,7 +123,9 @@ def cut(n_rows: int, arrays: Iterable[Array], extra_row_bytes: int = 0) -> list[
 def most_bytes(array: Array) -> int:
     """No less than an array takes in a message."""
     return 64 + (
-        array.nbytes + 4 * sum(map(length_hint, array.ravel().tolist())) if array.dtype == TEXT else array.nbytes
+        array.nbytes + 4 * sum(map(length_hint, array.ravel().tolist()))
+        if array.dtype == TEXT
+        else array.nbytes
     )
 
 
@@ -131,4 +139,7 @@ def stack_tables(tables: list[Table], sizes: list[int]) -> Table:
         return tables[0]
     names = dict.fromkeys(name for table in tables for name in table)
     parts = list(zip(tables, sizes, strict=True))
-    return {name: np.concatenate([t[name] if name in t else np.zeros(n, np.bool_) for t, n in parts]) for name in names}
+    return {
+        name: np.concatenate([t[name] if name in t else np.zeros(n, np.bool_) for t, n in parts])
+        for name in names
+    }

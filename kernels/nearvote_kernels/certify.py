@@ -41,14 +41,20 @@ def certified_search(
 
 
 def ranked_as_on_host(
-    index: Index, queries: Queries, k: int, live: Live | None, search: Callable[[Queries, int], Neighbors]
+    index: Index,
+    queries: Queries,
+    k: int,
+    live: Live | None,
+    search: Callable[[Queries, int], Neighbors],
 ) -> Neighbors:
     """A kernel's search. Its powers differ from NumPy's in the last bits, so with those NumPy ranks the finalists."""
     if index.space.metric.portable:
         return search(queries, k)
 
     def propose(batch: Queries, width: int) -> tuple[Array, Callable[[Array], Array]]:
-        found = search(Queries(batch.values, batch.codes, batch.filter, _inflate(batch.bounds())), width)
+        found = search(
+            Queries(batch.values, batch.codes, batch.filter, _inflate(batch.bounds())), width
+        )
         last = found.keys[:, -1]
         return found.rows, lambda keys: np.isinf(last) | (last > _inflate(keys))
 

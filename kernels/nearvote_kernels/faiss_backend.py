@@ -25,7 +25,9 @@ class FaissBackend(Backend):
         return FaissIndex(rows, space)
 
     def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
-        screen_bytes = 4 * len(Columns.for_screens(space, like.codes)) if space.metric.faiss_metric else 0
+        screen_bytes = (
+            4 * len(Columns.for_screens(space, like.codes)) if space.metric.faiss_metric else 0
+        )
         return n_rows * (screen_bytes + 8 * space.metric.unit_vectors)
 
 
@@ -65,8 +67,12 @@ class FaissIndex(Index):
         metric = self.space.metric
         framed = self._to_frame(self._columns.of(self.space.points(queries.values), queries.codes))
         faiss.omp_set_num_threads(N_THREADS)  # OpenMP keeps this setting for each calling thread.
-        scores, rows = faiss.knn(framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree)
-        last = np.minimum(scores[:, -1], np.finfo(np.float32).max)  # An overflow proves no more than this.
+        scores, rows = faiss.knn(
+            framed, self._screen, width, getattr(faiss, str(metric.faiss_metric)), metric.degree
+        )
+        last = np.minimum(
+            scores[:, -1], np.finfo(np.float32).max
+        )  # An overflow proves no more than this.
         return rows, lambda keys: last > self._highest_score(framed, keys)
 
     def _highest_score(self, framed: Array, keys: Array) -> Array:

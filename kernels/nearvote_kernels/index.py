@@ -23,7 +23,9 @@ class Backend(ABC):
         if (rows.values.shape[1], rows.codes.shape[1]) != (space.n_values, space.n_codes):
             raise ValueError("the rows and the space have different columns")
         if space.n_values + space.n_codes > MAX_FEATURES:
-            raise ValueError(f"{space.n_values + space.n_codes:,} features; the limit is {MAX_FEATURES:,}")
+            raise ValueError(
+                f"{space.n_values + space.n_codes:,} features; the limit is {MAX_FEATURES:,}"
+            )
         if not len(rows):
             raise ValueError("there are no rows")
         return self._build(rows, space)
@@ -74,9 +76,15 @@ class Index(ABC):
         return self.host_keys(queries, np.broadcast_to(rows, (len(queries), len(rows))))
 
     def _check(self, queries: Queries) -> None:
-        if queries.values.shape[1] != self.space.n_values or queries.codes.shape[1] != self.space.n_codes:
+        if (
+            queries.values.shape[1] != self.space.n_values
+            or queries.codes.shape[1] != self.space.n_codes
+        ):
             raise ValueError("the queries and the rows have different columns")
-        if queries.filter is not None and queries.filter.low.shape != (len(queries), self.rows.tags.shape[1]):
+        if queries.filter is not None and queries.filter.low.shape != (
+            len(queries),
+            self.rows.tags.shape[1],
+        ):
             raise ValueError("a filter needs one range for each query and tag")
 
     def values_at(self, rows: Array) -> Array:
@@ -99,7 +107,10 @@ class Index(ABC):
             )
 
         n_queries, width = candidates.shape
-        run_all(fill, [(a, b) for a in blocks(n_queries, n_pairs // width) for b in blocks(width, n_pairs)])
+        run_all(
+            fill,
+            [(a, b) for a in blocks(n_queries, n_pairs // width) for b in blocks(width, n_pairs)],
+        )
         return keys
 
     def verify(self, queries: Queries, candidates: Array, k: int, live: Live | None) -> Neighbors:

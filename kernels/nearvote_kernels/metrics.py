@@ -49,11 +49,22 @@ class Metric:
     def mismatch_costs(self, code_factors: Array) -> Array:
         """What a category mismatch adds: under a norm, as much as two one-hot columns would."""
         term = self.term(code_factors)
-        return np.asarray(self.fold(term, term) if self.is_norm and not self.skips_missing else term)
+        return np.asarray(
+            self.fold(term, term) if self.is_norm and not self.skips_missing else term
+        )
 
 
 def _squares(name: str, output: Callable[[Array, int], Array], unit_vectors: bool) -> Metric:
-    return Metric(name, np.square, output, "__dmul_rn(t, t)", "t * t", "METRIC_L2", 2.0, unit_vectors=unit_vectors)
+    return Metric(
+        name,
+        np.square,
+        output,
+        "__dmul_rn(t, t)",
+        "t * t",
+        "METRIC_L2",
+        2.0,
+        unit_vectors=unit_vectors,
+    )
 
 
 def _minkowski(p: float) -> Metric:
@@ -75,7 +86,15 @@ _FIXED = {
         _squares("euclidean", lambda keys, _: np.sqrt(keys), unit_vectors=False),
         _squares("cosine", lambda keys, _: keys / 2, unit_vectors=True),
         Metric("manhattan", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_L1"),
-        Metric("chebyshev", np.abs, lambda keys, _: keys, "fabs(t)", "fabsf(t)", "METRIC_Linf", fold=np.maximum),
+        Metric(
+            "chebyshev",
+            np.abs,
+            lambda keys, _: keys,
+            "fabs(t)",
+            "fabsf(t)",
+            "METRIC_Linf",
+            fold=np.maximum,
+        ),
         Metric(
             "gower",
             lambda t: np.fmax(np.abs(t), 0),

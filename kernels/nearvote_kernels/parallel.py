@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def _count_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     return max(1, int(os.environ.get("NEARVOTE_THREADS", cores)))
 
 
@@ -19,7 +21,9 @@ def blocks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def run_all[Item](work: Callable[[Item], object], items: Sequence[Item], threads: int = N_THREADS) -> None:
+def run_all[Item](
+    work: Callable[[Item], object], items: Sequence[Item], threads: int = N_THREADS
+) -> None:
     """Call `work` on each item. The caller works too, so nested and concurrent calls cannot starve."""
     pending = iter(items)
 

@@ -18,11 +18,15 @@ def as_values(values: ArrayLike) -> Array:
     matrix = np.asarray(values)
     if matrix.ndim != 2:
         raise ValueError(f"values must be a matrix, not of shape {matrix.shape}")
-    return np.ascontiguousarray(matrix, np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64)
+    return np.ascontiguousarray(
+        matrix, np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
+    )
 
 
 def _per_row(name: str, array: ArrayLike | None, n_rows: int, dtype: type) -> Array:
-    matrix: Array = np.empty((n_rows, 0), dtype) if array is None else np.ascontiguousarray(array, dtype)
+    matrix: Array = (
+        np.empty((n_rows, 0), dtype) if array is None else np.ascontiguousarray(array, dtype)
+    )
     if matrix.ndim != 2 or len(matrix) != n_rows:
         raise ValueError(f"{name} must be a matrix of {n_rows} rows, not of shape {matrix.shape}")
     return matrix
@@ -73,7 +77,9 @@ class Filter(NamedTuple):
     @classmethod
     def of(cls, low: ArrayLike, high: ArrayLike, outside: ArrayLike = False) -> Self:
         bounds = np.broadcast_arrays(np.asarray(low, np.int64), np.asarray(high, np.int64), outside)
-        return cls(*(np.array(a, t, order="C") for a, t in zip(bounds, ("i8", "i8", "?"), strict=True)))
+        return cls(
+            *(np.array(a, t, order="C") for a, t in zip(bounds, ("i8", "i8", "?"), strict=True))
+        )
 
 
 class Queries:

@@ -26,7 +26,9 @@ def fold_columns(terms: Array, fold: np.ufunc) -> Array:
     """Fold C-ordered `terms` (n_values, ...) over the first axis, in the fixed order."""
     whole = len(terms) // LANES * LANES
     # NumPy adds pairwise only along the fastest axis. Along this one it goes in order.
-    lanes = fold.reduce(terms[:whole].reshape(whole // LANES, LANES, *terms.shape[1:]), axis=0, initial=0.0)
+    lanes = fold.reduce(
+        terms[:whole].reshape(whole // LANES, LANES, *terms.shape[1:]), axis=0, initial=0.0
+    )
     rest = len(terms) - whole
     fold(lanes[:rest], terms[whole:], out=lanes[:rest])
     while len(lanes) > 1:
@@ -63,7 +65,9 @@ class Space:
         if self.n_values + self.n_codes == 0:
             raise ValueError("there must be at least one feature")
         largest_term = (1e300 / max(1, self.n_values)) ** (1 / max(2, metric.degree)) / 2
-        self._largest = np.minimum(LARGEST_VALUE, largest_term / np.maximum(self.factors, 1 / LARGEST_VALUE))
+        self._largest = np.minimum(
+            LARGEST_VALUE, largest_term / np.maximum(self.factors, 1 / LARGEST_VALUE)
+        )
         self._safe = float(self._largest.min(initial=LARGEST_VALUE))
         if not (np.abs(self.origin) <= self._largest).all():
             raise ValueError("the origin is so far out that distances could overflow")
@@ -72,11 +76,18 @@ class Space:
         """The rows that have no distance, as {row: (column or None, reason)}."""
         found: dict[int, tuple[int | None, str]] = {}
         # On one short row, NumPy's calls would take as long as the search.
-        if values.size <= 64 and not self.metric.unit_vectors and sum(map(abs, values.ravel().tolist())) <= self._safe:
+        if (
+            values.size <= 64
+            and not self.metric.unit_vectors
+            and sum(map(abs, values.ravel().tolist())) <= self._safe
+        ):
             return found
         for block in blocks(len(values), 16 * CACHED_VALUES // max(1, self.n_values)):
             part = values[block]
-            if not (-self._safe <= float(part.min(initial=0)) and float(part.max(initial=0)) <= self._safe):
+            if not (
+                -self._safe <= float(part.min(initial=0))
+                and float(part.max(initial=0)) <= self._safe
+            ):
                 bad = np.abs(part) > self._largest
                 bad |= np.isnan(part) & (not self.metric.skips_missing)
                 for row in np.flatnonzero(bad.any(axis=1)).tolist():
@@ -84,7 +95,9 @@ class Space:
                     found[block.start + row] = (column, _describe_value(float(part[row, column])))
             if self.metric.unit_vectors:
                 for row in self._without_direction(part).tolist():
-                    found.setdefault(block.start + row, (None, "has length zero, so it has no cosine"))
+                    found.setdefault(
+                        block.start + row, (None, "has length zero, so it has no cosine")
+                    )
         return dict(sorted(found.items()))
 
     def _without_direction(self, values: Array) -> Array:
@@ -120,7 +133,9 @@ class Space:
         return points
 
     def _differences(self, points: Array, query_points: Array) -> Array:
-        differences = np.subtract(points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C")
+        differences = np.subtract(
+            points.transpose(2, 0, 1), query_points.T[:, :, None], dtype=np.float64, order="C"
+        )
         differences *= self.weights[:, None, None]
         return np.asarray(differences)
 
@@ -135,7 +150,9 @@ class Space:
     def terms(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
         """What `keys` folds: (n_values + n_codes, m, n)."""
         mismatches = self._compare_codes(codes, query_codes)[0] * self.costs[:, None, None]
-        return np.concatenate([self.metric.term(self._differences(points, query_points)), mismatches])
+        return np.concatenate(
+            [self.metric.term(self._differences(points, query_points)), mismatches]
+        )
 
     def keys(self, points: Array, codes: Array, query_points: Array, query_codes: Array) -> Array:
         """Keys (m, n) of rows (m or 1, n, columns) against queries (m, columns)."""
@@ -147,7 +164,9 @@ class Space:
         if not self.metric.skips_missing:
             return keys
         present = np.concatenate([~np.isnan(differences), both])
-        shared = (present * self.shares[:, None, None]).cumsum(axis=0)[-1]  # Unlike sum, it always goes in order.
+        shared = (present * self.shares[:, None, None]).cumsum(axis=0)[
+            -1
+        ]  # Unlike sum, it always goes in order.
         return np.asarray(np.divide(keys, shared, out=np.ones_like(keys), where=shared > 0))
 
     def distances(self, keys: Array) -> Array:
@@ -161,7 +180,10 @@ class Space:
         while high - low > 1:
             bits = np.arange(0, high - low, max(1, (high - low) // 1024)) + low
             n_within = int(np.count_nonzero(self.distances(bits.view(np.float64)) <= radius))
-            low, high = int(bits[n_within - 1]), int(bits[n_within]) if n_within < len(bits) else high
+            low, high = (
+                int(bits[n_within - 1]),
+                int(bits[n_within]) if n_within < len(bits) else high,
+            )
         return float(np.array(low, np.int64).view(np.float64))
 
 

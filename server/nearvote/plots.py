@@ -41,12 +41,30 @@ def error_curve(held_out: Tuning, training: Tuning, title: str = "Error against 
     def as_error(scores: Any) -> Any:
         return 1 - np.array(scores) if held_out.scoring in _ERRORS else np.array(scores)
 
-    ks, errors, spread = list(held_out.scores), as_error(list(held_out.scores.values())), list(held_out.errors.values())
+    ks, errors, spread = (
+        list(held_out.scores),
+        as_error(list(held_out.scores.values())),
+        list(held_out.errors.values()),
+    )
     axes.plot(ks, errors, "o-", markersize=3, label="held out, with its standard error")
     axes.fill_between(ks, errors - spread, errors + spread, alpha=0.15, linewidth=0)
-    axes.plot(list(training.scores), as_error(list(training.scores.values())), "o-", markersize=3, label="training")
-    axes.axhline(as_error(held_out.baseline), color="grey", linestyle="--", label="trivial baseline")
-    axes.plot(held_out.best_k, as_error(held_out.best.score), "k*", markersize=13, label=f"best: k = {held_out.best_k}")
+    axes.plot(
+        list(training.scores),
+        as_error(list(training.scores.values())),
+        "o-",
+        markersize=3,
+        label="training",
+    )
+    axes.axhline(
+        as_error(held_out.baseline), color="grey", linestyle="--", label="trivial baseline"
+    )
+    axes.plot(
+        held_out.best_k,
+        as_error(held_out.best.score),
+        "k*",
+        markersize=13,
+        label=f"best: k = {held_out.best_k}",
+    )
     axes.set(xlabel="k", ylabel=_ERRORS.get(held_out.scoring, held_out.scoring.replace("_", " ")))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
@@ -62,12 +80,16 @@ def confusion(evaluation: Evaluation) -> Figure:
     shown = np.sort(np.argsort(-rows, kind="stable")[:_MOST_CLASSES])
     matrix = np.zeros((len(shown),) * 2, np.int64)
     is_shown = np.isin(counts["actual"], shown) & np.isin(counts["predicted"], shown)
-    cells = tuple(np.searchsorted(shown, counts[side][is_shown]) for side in ("actual", "predicted"))
+    cells = tuple(
+        np.searchsorted(shown, counts[side][is_shown]) for side in ("actual", "predicted")
+    )
     matrix[cells] = counts["count"][is_shown]
     note = f", the {len(shown)} commonest of {len(rows):,} classes" * (len(shown) < len(rows))
     figure, axes = _axes(f"{evaluation.target}: accuracy {evaluation.scores['accuracy']:.1%}{note}")
     shares = matrix / np.maximum(rows[shown], 1)[:, None]
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the actual class")
+    figure.colorbar(
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the actual class"
+    )
     for (down, across), count in np.ndenumerate(matrix):
         color, size = "white" if shares[down, across] > 0.55 else "black", min(12, 110 / len(shown))
         if count or len(shown) < 8:
@@ -83,38 +105,63 @@ def confusion(evaluation: Evaluation) -> Figure:
 def _predicted_against_actual(evaluation: Evaluation) -> Figure:
     figure, axes = _axes(f"{evaluation.target}: R² {evaluation.scores['r2']:.3f}")
     actual = evaluation.cases["actual"]
-    axes.scatter(actual, evaluation.cases["predicted"], s=8, alpha=0.4, linewidths=0, rasterized=True)
+    axes.scatter(
+        actual, evaluation.cases["predicted"], s=8, alpha=0.4, linewidths=0, rasterized=True
+    )
     axes.axline((actual.mean(),) * 2, slope=1, color="grey", linestyle="--")
     axes.set(xlabel="actual", ylabel="predicted")
     return figure
 
 
 def regions(
-    model: Model, x: str | None = None, y: str | None = None, query: Any = None, k: int | None = None
+    model: Model,
+    x: str | None = None,
+    y: str | None = None,
+    query: Any = None,
+    k: int | None = None,
 ) -> Figure:
     """The decisions over two features. The others keep the values of the query, which is one row, or typical ones."""
     info, sample = model.info(), model.rows(sample=_POINTS)
     if info.pca:
-        raise InvalidInputError("a model with pca holds only the components, so its regions cannot be drawn")
+        raise InvalidInputError(
+            "a model with pca holds only the components, so its regions cannot be drawn"
+        )
     target, columns = next(iter(info.targets)), _by_column(sample.features)
     x, y = _choose_axes(columns, x, y)
     explanation = None if query is None else model.explain(query, k=k)[0]
-    fixed = explanation.values if explanation else {name: _typical(column) for name, column in columns.items()}
-    marked = [explanation.values, *(each.values for each in explanation.neighbors)] if explanation else []
+    fixed = (
+        explanation.values
+        if explanation
+        else {name: _typical(column) for name, column in columns.items()}
+    )
+    marked = (
+        [explanation.values, *(each.values for each in explanation.neighbors)]
+        if explanation
+        else []
+    )
     across, up = (_span(columns[name], [values[name] for values in marked]) for name in (x, y))
     grid = {name: np.repeat(np.array([value]), _GRID**2, axis=0) for name, value in fixed.items()}
     grid[x], grid[y] = (part.ravel() for part in np.meshgrid(across, up))
     decided = model.decide(grid, k=k).targets[target].reshape(_GRID, _GRID)
 
     held = (
-        "" if len(columns) == 2 else ", other features as in the query" if explanation else ", other features typical"
+        ""
+        if len(columns) == 2
+        else ", other features as in the query"
+        if explanation
+        else ", other features typical"
     )
     figure, axes = _axes(f"{target} with k = {k or info.k}{held}")
     values, handles, style = sample.targets[target], list[Any](), dict[str, Any]()
     if info.targets[target] == "classify":
-        labels, positions = np.unique(np.concatenate([values, decided.ravel()]), return_inverse=True)
+        labels, positions = np.unique(
+            np.concatenate([values, decided.ravel()]), return_inverse=True
+        )
         values, decided = positions[: len(values)], positions[len(values) :].reshape(decided.shape)
-        colors = [colormaps["tab10" if len(labels) <= 10 else "tab20"](i % _MOST_CLASSES) for i in range(len(labels))]
+        colors = [
+            colormaps["tab10" if len(labels) <= 10 else "tab20"](i % _MOST_CLASSES)
+            for i in range(len(labels))
+        ]
         style = {"cmap": ListedColormap(colors), "vmin": -0.5, "vmax": len(labels) - 0.5}
         handles = [
             Line2D([], [], marker="o", ls="", color=c, label=f" {_literal(label)}")
@@ -139,22 +186,40 @@ def _mark(axes: Any, marked: list[dict[str, Any]], x: str, y: str) -> list[Any]:
         axes.plot([query_x, ends[0]], [query_y, ends[1]], color="black", linewidth=0.6)
     rings = axes.scatter(xs, ys, s=55, facecolors="none", edgecolors="black", label="neighbours")
     return [
-        axes.scatter(query_x, query_y, s=190, marker="*", c="white", edgecolors="black", zorder=3, label="query"),
+        axes.scatter(
+            query_x,
+            query_y,
+            s=190,
+            marker="*",
+            c="white",
+            edgecolors="black",
+            zorder=3,
+            label="query",
+        ),
         rings,
     ]
 
 
 def _by_column(features: Table) -> Table:
-    return {str(i): column for i, column in enumerate(features[""].T)} if "" in features else features
+    return (
+        {str(i): column for i, column in enumerate(features[""].T)} if "" in features else features
+    )
 
 
 def _choose_axes(columns: Mapping[str, Array], x: str | None, y: str | None) -> tuple[str, str]:
-    numeric = [name for name, column in columns.items() if column.ndim == 1 and column.dtype.kind == "f"]
+    numeric = [
+        name for name, column in columns.items() if column.ndim == 1 and column.dtype.kind == "f"
+    ]
     matched = match_names([name for name in (x, y) if name], numeric)
     for name in {x, y} - {None, *matched}:
-        raise InvalidInputError(f"{name!r} is not a numeric feature; choose from {', '.join(numeric[:30])}")
+        raise InvalidInputError(
+            f"{name!r} is not a numeric feature; choose from {', '.join(numeric[:30])}"
+        )
     varied = iter(
-        sorted(set(numeric) - set(matched.values()), key=lambda n: (len(np.unique(columns[n])) < 10, numeric.index(n)))
+        sorted(
+            set(numeric) - set(matched.values()),
+            key=lambda n: (len(np.unique(columns[n])) < 10, numeric.index(n)),
+        )
     )
     first, second = (matched[name] if name else next(varied, "") for name in (x, y))
     if not (first and second) or first == second:
@@ -163,7 +228,9 @@ def _choose_axes(columns: Mapping[str, Array], x: str | None, y: str | None) -> 
 
 
 def _typical(column: Array) -> Any:
-    present = column[(column == column) & (column != np.array(None))] if column.ndim == 1 else column
+    present = (
+        column[(column == column) & (column != np.array(None))] if column.ndim == 1 else column
+    )
     if column.dtype != object:
         return np.sort(present, axis=0)[len(present) // 2] if len(present) else None
     words, counts = np.unique(present, return_counts=True)

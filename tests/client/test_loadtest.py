@@ -8,7 +8,11 @@ from nearvote.model.snapshot import Snapshot
 from nearvote_client import ResourceError
 from nearvote_client.loadtest import Tally, main
 
-TABLE = {"Age": [20, 30, 40], "home": ["rent", "own", "rent"], "since": np.arange(3).astype("M8[D]")}
+TABLE = {
+    "Age": [20, 30, 40],
+    "home": ["rent", "own", "rent"],
+    "since": np.arange(3).astype("M8[D]"),
+}
 
 
 @pytest.fixture
@@ -25,18 +29,26 @@ def load(client, capsys, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("line", ["", "--stream --rows 70", "--stored --rate 50", "--processes 2 --callers 3"])
+@pytest.mark.parametrize(
+    "line", ["", "--stream --rows 70", "--stored --rate 50", "--processes 2 --callers 3"]
+)
 def test_it_counts_the_calls_that_the_server_saw(load, client, line):
     code, figures = load(f"{line} --json")
     rows, n_processes = (70 if "--rows" in line else 1), (2 if "--processes" in line else 1)
     searched = client.server.metrics.registry.get_sample_value("nearvote_searched_rows_total")
-    assert (code, figures["errors"], searched) == (0, {}, 1 + (figures["calls"] + n_processes) * rows)
+    assert (code, figures["errors"], searched) == (
+        0,
+        {},
+        1 + (figures["calls"] + n_processes) * rows,
+    )
     assert 0 < figures["p50_ms"] <= figures["p99.9_ms"] <= figures["max_ms"]
 
 
 def test_at_a_fixed_rate_waiting_to_be_sent_counts(load, monkeypatch):
     search = Snapshot.search
-    monkeypatch.setattr(Snapshot, "search", lambda *arguments: time.sleep(0.1) or search(*arguments))
+    monkeypatch.setattr(
+        Snapshot, "search", lambda *arguments: time.sleep(0.1) or search(*arguments)
+    )
     code, figures = load("--seconds 2 --rate 100 --callers 1 --json")
     assert (code, figures["calls"] + figures["errors"]["NOT_SENT"]) == (3, 200)
     assert figures["max_ms"] >= figures["calls"] * 90
@@ -62,7 +74,9 @@ def test_thresholds_and_the_report(load):
 
 
 def test_queries_from_files(load, tmp_path):
-    (tmp_path / "q.csv").write_text("Loans\n\nHOME;age;since\nown;25;2020-01-01\n\nrent;NA;2021-01-01\n", "utf-8-sig")
+    (tmp_path / "q.csv").write_text(
+        "Loans\n\nHOME;age;since\nown;25;2020-01-01\n\nrent;NA;2021-01-01\n", "utf-8-sig"
+    )
     (tmp_path / "q.jsonl").write_text('{"age": 1, "home": "own", "since": "2020-01-01"}\n')
     (tmp_path / "bad.csv").write_text("age,home,since\nold,own,2020-01-01\n")
     assert (load("--queries q.csv")[0], load("--queries q.jsonl --rows 5")[0]) == (0, 0)

@@ -50,8 +50,14 @@ def _wrap(array):
 def _on_device(function):
     def call(*arguments, **options):
         with np.errstate(all="ignore"):
-            result = function(*_unwrap(arguments), **{name: _unwrap(v) for name, v in options.items()})
-        given = [a for a in (*arguments, *options.values()) if isinstance(a, ndarray) and a._array is result]
+            result = function(
+                *_unwrap(arguments), **{name: _unwrap(v) for name, v in options.items()}
+            )
+        given = [
+            a
+            for a in (*arguments, *options.values())
+            if isinstance(a, ndarray) and a._array is result
+        ]
         return given[0] if given else _wrap(result)
 
     return call
@@ -101,7 +107,9 @@ _ARITHMETIC = ("abs", "add", "sub", "mul", "mod", "matmul", "iadd", "isub", "imu
 for _name in ("getitem", "and", "eq", "ne", "ge", *_ARITHMETIC):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, f"__{_name}__")))
 
-zeros, arange, rint, sqrt, einsum = map(_on_device, (np.zeros, np.arange, np.rint, np.sqrt, np.einsum))
+zeros, arange, rint, sqrt, einsum = map(
+    _on_device, (np.zeros, np.arange, np.rint, np.sqrt, np.einsum)
+)
 where, isnan = _on_device(np.where), _on_device(np.isnan)
 argpartition = _on_device(lambda a, kth, axis: np.argsort(a, axis))
 
@@ -171,7 +179,9 @@ cuda = SimpleNamespace(
     get_current_stream=_current_stream,
     PinnedMemory=lambda size, flags: SimpleNamespace(size=size),
     PinnedMemoryPointer=PinnedMemoryPointer,
-    UnownedMemory=lambda ptr, size, owner, device_id: SimpleNamespace(ptr=ptr, size=size, owner=owner),
+    UnownedMemory=lambda ptr, size, owner, device_id: SimpleNamespace(
+        ptr=ptr, size=size, owner=owner
+    ),
     MemoryPointer=lambda memory, offset: SimpleNamespace(memory=memory),
     compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
     driver=SimpleNamespace(CUDADriverError=type("CUDADriverError", (RuntimeError,), {})),

@@ -36,7 +36,12 @@ def _for_host(code):
 def _build(code):
     flags = ["-O1", "-g", "-fsanitize=address"] if SANITIZED else ["-O2", "-ftree-vectorize"]
     flags += ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"]
-    flags += ["-fno-semantic-interposition", "-Wl,-Bsymbolic", "-fno-gnu-unique", "-fcf-protection=none"]
+    flags += [
+        "-fno-semantic-interposition",
+        "-Wl,-Bsymbolic",
+        "-fno-gnu-unique",
+        "-fcf-protection=none",
+    ]
     flags += [f"-D__CUDA_ARCH__={ARCHITECTURE}"]
     text = _for_host(code)
     inputs = [text, *flags, *(header.read_text() for header in sorted(HERE.glob("*.h")))]
@@ -78,7 +83,9 @@ class RawKernel:
         pointers = (ctypes.c_void_p * len(held))(*(a.ctypes.data for a in held))
         with _one_grid_at_a_time:
             seed = counts["launches"]
-            error = self._library.run_grid(self._library[f"call_{self._name}"], pointers, columns, rows, threads, seed)
+            error = self._library.run_grid(
+                self._library[f"call_{self._name}"], pointers, columns, rows, threads, seed
+            )
             counters = (ctypes.c_longlong * 3).in_dll(self._library, "counters")
             counts.update(dict(zip(("code_bytes", "value_bytes", "mma"), counters, strict=True)))
             counts.update(["launches", self._name])

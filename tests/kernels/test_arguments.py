@@ -10,7 +10,9 @@ def test_faults_name_each_row_and_column():
     values = np.array([[1, 2], [np.nan, 0], [0, -np.inf], [0, 1e200], [0, 0]])
     faults = Space(metric_named("cosine"), [1, 1]).faults(values)
     assert {row: column for row, (column, _) in faults.items()} == {1: 0, 2: 1, 3: 1, 4: None}
-    assert ["missing" in faults[1][1], "infinite" in faults[2][1], "overflow" in faults[3][1]] == [True] * 3
+    assert ["missing" in faults[1][1], "infinite" in faults[2][1], "overflow" in faults[3][1]] == [
+        True
+    ] * 3
 
 
 def test_a_factor_or_a_power_can_make_a_value_too_large():
@@ -41,7 +43,10 @@ def test_values_are_never_rounded():
         (lambda index: index.search(Queries([[1, 2]]), 0), "k must be"),
         (lambda index: index.search(Queries([[1, 2]]), 65_537), "k must be"),
         (lambda index: index.search(Queries([[1, 2]]), 1, Live([True])), "live mask"),
-        (lambda index: index.search(Queries([[1, 2]], filter=Filter.of([[0]], [[0]])), 1), "filter"),
+        (
+            lambda index: index.search(Queries([[1, 2]], filter=Filter.of([[0]], [[0]])), 1),
+            "filter",
+        ),
         (lambda index: index.key_matrix(Queries([[1, 2]]), np.array([3])), "out of range"),
     ],
 )

@@ -18,12 +18,16 @@ NARROW_AND_WIDE = pytest.mark.parametrize("n_values", [3, 41])
 def build(backend, values, metric="euclidean", factors=1.0, **row_parts):
     rows = Rows(values, **row_parts)
     factors = np.full(values.shape[1], factors)
-    return backend.build(rows, Space(metric_named(metric, p=3), factors, np.ones(rows.codes.shape[1])))
+    return backend.build(
+        rows, Space(metric_named(metric, p=3), factors, np.ones(rows.codes.shape[1]))
+    )
 
 
 def check(backend, values, queries, k, metric="euclidean", factors=1.0):
     found = build(backend, values, metric, factors).search(Queries(queries), k)
-    assert_same_neighbors(found, reference.nearest(reference.keys(values, queries, metric, factors=factors), k))
+    assert_same_neighbors(
+        found, reference.nearest(reference.keys(values, queries, metric, factors=factors), k)
+    )
 
 
 @NARROW_AND_WIDE
@@ -70,7 +74,10 @@ def test_the_most_features(backend):
 def test_codes_deleted_rows_filters_and_limits(backend, metric, n_values):
     generator = np.random.default_rng(1)
     values, queries = rows_and_queries(hard_data.half_identical, 3000, n_values, 20)
-    codes, query_codes = generator.integers(3, size=(3000, 2)), generator.integers(-1, 3, size=(20, 2))
+    codes, query_codes = (
+        generator.integers(3, size=(3000, 2)),
+        generator.integers(-1, 3, size=(20, 2)),
+    )
     tags = np.stack([generator.integers(50, size=3000), np.arange(3000) - 2**62], axis=1)
     index = build(backend, values, metric, codes=codes, tags=tags, sequence=np.arange(3000) * 2**40)
     keys = reference.keys(values, queries, metric, codes=codes, query_codes=query_codes)
@@ -103,8 +110,12 @@ def test_codes_deleted_rows_filters_and_limits(backend, metric, n_values):
 
 def check_mixed(backend, values, codes, metric, n_queries=12):
     rows, queries = slice(n_queries, None), slice(n_queries)
-    found = build(backend, values[rows], metric, codes=codes[rows]).search(Queries(values[queries], codes[queries]), 6)
-    keys = reference.keys(values[rows], values[queries], metric, codes=codes[rows], query_codes=codes[queries])
+    found = build(backend, values[rows], metric, codes=codes[rows]).search(
+        Queries(values[queries], codes[queries]), 6
+    )
+    keys = reference.keys(
+        values[rows], values[queries], metric, codes=codes[rows], query_codes=codes[queries]
+    )
     assert_same_neighbors(found, reference.nearest(keys, 6))
     return found
 
@@ -112,7 +123,12 @@ def check_mixed(backend, values, codes, metric, n_queries=12):
 @pytest.mark.parametrize("n_codes", [5, 40])
 @pytest.mark.parametrize("metric", ["euclidean", "hamming", "gower"])
 def test_categories_alone(backend, metric, n_codes):
-    check_mixed(backend, np.empty((505, 0)), np.random.default_rng(2).integers(4, size=(505, n_codes)), metric)
+    check_mixed(
+        backend,
+        np.empty((505, 0)),
+        np.random.default_rng(2).integers(4, size=(505, n_codes)),
+        metric,
+    )
 
 
 @NARROW_AND_WIDE
@@ -126,7 +142,10 @@ def test_categories_that_share_a_remainder_still_differ(backend, metric, n_value
 @pytest.mark.parametrize("n_values", [2, 30])
 def test_categories_discard_rows_before_they_are_verified(backend, n_values):
     generator = np.random.default_rng(5)
-    values, codes = gaussian(generator, 60_000, n_values) / 100, generator.integers(8, size=(60_000, 4))
+    values, codes = (
+        gaussian(generator, 60_000, n_values) / 100,
+        generator.integers(8, size=(60_000, 4)),
+    )
     assert check_mixed(backend, values, codes, "euclidean", 70).verified.mean() < 0.03 * len(values)
 
 
@@ -135,7 +154,10 @@ def test_categories_discard_rows_before_they_are_verified(backend, n_values):
 def test_gower_skips_missing_values(backend, n_values, share):
     generator = np.random.default_rng(6)
     values, codes = gaussian(generator, 5000, n_values), generator.integers(3, size=(5000, 2))
-    values[generator.random(values.shape) < share], codes[generator.random(codes.shape) < share] = np.nan, -1
+    values[generator.random(values.shape) < share], codes[generator.random(codes.shape) < share] = (
+        np.nan,
+        -1,
+    )
     values[0], codes[0] = np.nan, -1
     assert check_mixed(backend, values, codes, "gower").keys[0].tolist() == [1] * 6
 
@@ -164,7 +186,9 @@ def test_key_matrix(backend, metric, n_values):
 @NARROW_AND_WIDE
 def test_cosine_measures_from_the_origin(backend, n_values):
     values, queries = rows_and_queries(hard_data.large_offset, 600, n_values, 4)
-    index = backend.build(Rows(values), Space(metric_named("cosine"), np.full(n_values, 3.0), origin=1.8e9))
+    index = backend.build(
+        Rows(values), Space(metric_named("cosine"), np.full(n_values, 3.0), origin=1.8e9)
+    )
     keys = reference.keys(values, queries, "cosine", factors=3.0, origin=1.8e9)
     assert_same_neighbors(index.search(Queries(queries), 5), reference.nearest(keys, 5))
 
@@ -189,10 +213,14 @@ def problems(draw):
     n_values = draw(st.sampled_from([1, 2, 8, 10, 11, 16, 33, 70]))
     n_queries = draw(st.sampled_from([1, 3, 18]))
     dtype, query_dtype = draw(st.tuples(*[st.sampled_from([np.float32, np.float64])] * 2))
-    values = draw(st.sampled_from(hard_data.ALL))(generator, n_rows + n_queries, n_values).astype(np.float64)
+    values = draw(st.sampled_from(hard_data.ALL))(generator, n_rows + n_queries, n_values).astype(
+        np.float64
+    )
 
     def powers(shape):
-        return 10.0 ** generator.uniform(*draw(st.sampled_from([(0, 0), (0, 0), (-3, 3), (-25, 25)])), shape)
+        return 10.0 ** generator.uniform(
+            *draw(st.sampled_from([(0, 0), (0, 0), (-3, 3), (-25, 25)])), shape
+        )
 
     values *= powers(n_values) * powers((len(values), 1))
     values += draw(st.sampled_from([0, 0, 1, 5e4, 1e12]))
@@ -200,7 +228,9 @@ def problems(draw):
     rows, queries = values[:n_rows], values[n_rows:]
     if draw(st.booleans()):
         nudge = draw(st.sampled_from([0, 1e-15, 1e-7, 1e-3, 1e3, 1e14]))
-        queries = rows[generator.integers(n_rows, size=n_queries)] * (1 + nudge * generator.random(queries.shape))
+        queries = rows[generator.integers(n_rows, size=n_queries)] * (
+            1 + nudge * generator.random(queries.shape)
+        )
     with np.errstate(over="ignore"):
         rows, queries = rows.astype(dtype), queries.astype(query_dtype)
     factors = powers(n_values) * (generator.random(n_values) < draw(st.sampled_from([1, 1, 0.7])))
@@ -208,7 +238,13 @@ def problems(draw):
     for matrix in (rows, queries):
         matrix[list(space.faults(matrix))] = 1
     usable = not space.faults(rows) and not space.faults(queries)
-    return rows, queries, draw(st.sampled_from([1, 2, 10, 150])), metric if usable else "manhattan", factors
+    return (
+        rows,
+        queries,
+        draw(st.sampled_from([1, 2, 10, 150])),
+        metric if usable else "manhattan",
+        factors,
+    )
 
 
 @given(problems())

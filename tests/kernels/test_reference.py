@@ -12,10 +12,17 @@ from tests import reference
 def test_distances_are_scipys(metric):
     rows, queries = np.random.default_rng(0).standard_normal((2, 30, 21)).round(1)
     options = {"p": 3} if metric == "minkowski" else {}
-    expected = cdist(queries, rows, {"manhattan": "cityblock", "gower": "cityblock"}.get(metric, metric), **options)
+    expected = cdist(
+        queries,
+        rows,
+        {"manhattan": "cityblock", "gower": "cityblock"}.get(metric, metric),
+        **options,
+    )
     expected /= 21 if metric == "gower" else 1
     space = Space(metric_named(metric, p=3), np.ones(21))
-    np.testing.assert_allclose(space.distances(reference.keys(rows, queries, metric)), expected, rtol=1e-12)
+    np.testing.assert_allclose(
+        space.distances(reference.keys(rows, queries, metric)), expected, rtol=1e-12
+    )
 
 
 @pytest.mark.parametrize(

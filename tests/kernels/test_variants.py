@@ -16,16 +16,33 @@ CPU_FLAGS = Path("/proc/cpuinfo").read_text().split() if sys.platform == "linux"
 
 
 def conforms(selection, **variables):
-    command = [sys.executable, "-m", "pytest", "-q", "tests/kernels/test_conformance.py", "-k", selection]
-    result = subprocess.run(command, cwd=ROOT, env=environment(**variables), capture_output=True, text=True)
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/kernels/test_conformance.py",
+        "-k",
+        selection,
+    ]
+    result = subprocess.run(
+        command, cwd=ROOT, env=environment(**variables), capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 
 def sanitized():
     skip_without(sys.platform == "linux" and shutil.which("g++"), "g++ on Linux")
-    found = [subprocess.getoutput(f"g++ -print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    found = [
+        subprocess.getoutput(f"g++ -print-file-name={name}")
+        for name in ("libasan.so", "libstdc++.so")
+    ]
     skip_without(Path(found[0]).is_absolute(), "AddressSanitizer")
-    return {"LD_PRELOAD": " ".join(found), "ASAN_OPTIONS": "detect_leaks=0:log_path=stdout", "TEST_BACKENDS": "cuda"}
+    return {
+        "LD_PRELOAD": " ".join(found),
+        "ASAN_OPTIONS": "detect_leaks=0:log_path=stdout",
+        "TEST_BACKENDS": "cuda",
+    }
 
 
 def test_cuda_under_address_sanitizer(emulated):
@@ -56,7 +73,13 @@ def test_cuda_as_compiled_for_turing(emulated):
 def test_cpu_with_other_instructions(expected, needs, features):
     if needs and (platform.machine() != "x86_64" or needs not in CPU_FLAGS):
         pytest.skip(f"this CPU has no {expected}")
-    variables = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NEARVOTE_THREADS": "5"}
+    variables = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": features,
+        "NEARVOTE_THREADS": "5",
+    }
     code = "import nearvote_kernels; print(nearvote_kernels.open_backend('cpu').description)"
-    assert expected in subprocess.check_output([sys.executable, "-c", code], env=environment(**variables), text=True)
+    assert expected in subprocess.check_output(
+        [sys.executable, "-c", code], env=environment(**variables), text=True
+    )
     conforms(CORE, TEST_BACKENDS="cpu", **variables)

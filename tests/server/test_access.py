@@ -46,7 +46,10 @@ NEEDS = {
 
 @pytest.fixture
 def address(tmp_path):
-    lines = [f"{key} {'Predict, read,write # everything' if scope == 'all' else scope}" for scope, key in KEYS.items()]
+    lines = [
+        f"{key} {'Predict, read,write # everything' if scope == 'all' else scope}"
+        for scope, key in KEYS.items()
+    ]
     (tmp_path / "keys").write_text("\r\n".join(["# Who may do what", "", *lines]), "utf-8-sig")
     with serving(access=Access(tmp_path / "keys")) as anonymous:
         with Client(anonymous.server.address, api_key=KEYS["all"]) as owner:
@@ -76,14 +79,20 @@ def test_only_health_is_open_without_a_key(address, metadata, caplog):
             with pytest.raises(grpc.RpcError) as caught:
                 list(channel.unary_stream(method_path(method.name))(b"", metadata=metadata))
             assert caught.value.code() == UnauthenticatedError.code
-        assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
+        assert (
+            health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
+        )
     assert "refused" in caplog.text
     assert "0123456789" not in repr([vars(record) for record in caplog.records])
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("hunter2 read", "16 or more"), ("hunter2hunter2hunter2", "list some of"), ("# none", "no keys")],
+    [
+        ("hunter2 read", "16 or more"),
+        ("hunter2hunter2hunter2", "list some of"),
+        ("# none", "no keys"),
+    ],
 )
 def test_a_bad_key_file_is_refused_without_repeating_it(tmp_path, text, message):
     (tmp_path / "keys").write_text(text)
@@ -96,8 +105,12 @@ def test_a_key_goes_in_clear_text_only_to_loopback():
     """A `Connection` only holds terms, so nothing is sent."""
     with pytest.raises(InvalidInputError, match="clear text"):
         Connection("localhost.invalid:1", KEYS["all"])
-    allowed = [Connection(place, KEYS["all"]) for place in ("localhost:1", "[::1]:1", "127.0.0.1:1")]
-    allowed += [Connection("host.invalid:1", KEYS["all"], **{way: True}) for way in ("tls", "insecure")]
+    allowed = [
+        Connection(place, KEYS["all"]) for place in ("localhost:1", "[::1]:1", "127.0.0.1:1")
+    ]
+    allowed += [
+        Connection("host.invalid:1", KEYS["all"], **{way: True}) for way in ("tls", "insecure")
+    ]
     assert all(each.metadata and KEYS["all"] not in repr(each) for each in allowed)
 
 
@@ -108,10 +121,14 @@ def test_tls(tmp_path, is_mutual):
         issued = authority.issue_cert("127.0.0.1")
         issued.cert_chain_pems[0].write_to_path(tmp_path / f"{prefix}cert")
         issued.private_key_pem.write_to_path(tmp_path / f"{prefix}key")
-    access = Access(None, tmp_path / "cert", tmp_path / "key", tmp_path / "ca" if is_mutual else None)
+    access = Access(
+        None, tmp_path / "cert", tmp_path / "key", tmp_path / "ca" if is_mutual else None
+    )
 
     def is_admitted(**files):
-        with Client(address, retry=False, **{name: tmp_path / file for name, file in files.items()}) as client:
+        with Client(
+            address, retry=False, **{name: tmp_path / file for name, file in files.items()}
+        ) as client:
             try:
                 return client.models() == []
             except UnavailableError:
@@ -119,7 +136,11 @@ def test_tls(tmp_path, is_mutual):
 
     with serving(access=access) as plain:
         address = plain.server.address
-        assert (is_admitted(), is_admitted(ca="other-ca"), is_admitted(ca="ca")) == (False, False, not is_mutual)
+        assert (is_admitted(), is_admitted(ca="other-ca"), is_admitted(ca="ca")) == (
+            False,
+            False,
+            not is_mutual,
+        )
         assert is_admitted(ca="ca", client_cert="other-cert", client_key="other-key") != is_mutual
         assert is_admitted(ca="ca", client_cert="cert", client_key="key")
         run_command(

@@ -35,7 +35,13 @@ def test_a_large_offset_at_any_batch_size(any_client):
     [
         ([[3e6, 0.5], [3e6, 0.25]], [3e6, 0.25], {}, [1, 0], [0, 0.25]),
         ([[1800000001.0], [1800000050.0]], [1800000049.0], {}, [1], [1]),
-        ([[1, 0.012], [1, 0.010]], [1, 0], {"metric": "cosine"}, [1], [pytest.approx(4.9996e-5, rel=1e-5)]),
+        (
+            [[1, 0.012], [1, 0.010]],
+            [1, 0],
+            {"metric": "cosine"},
+            [1],
+            [pytest.approx(4.9996e-5, rel=1e-5)],
+        ),
         ([[3, 4], [6, 8]], [0, 0], {}, [0, 1], [5, 10]),
         ([[-1], [1]], [0], {}, [0], [1]),
     ],
@@ -76,7 +82,9 @@ def test_k_above_the_row_count(any_client):
 def test_cosine_of_a_zero_vector(any_client):
     with pytest.raises(InvalidInputError, match=r"row 0: .*length zero"):
         fit(any_client, [[0, 0], [2, 1]], ["A", "B"], metric="cosine")
-    decisions = fit(any_client, [[0, 1], [2, 1]], ["A", "B"], metric="cosine").decide([[0, 0], [4, 2]])
+    decisions = fit(any_client, [[0, 1], [2, 1]], ["A", "B"], metric="cosine").decide(
+        [[0, 0], [4, 2]]
+    )
     assert (list(decisions.errors), decisions.predictions[1]) == ([0], "B")
 
 
@@ -104,7 +112,12 @@ def test_the_last_upsert_of_an_id_wins_and_keeps_its_place_in_ties(any_client):
     model = fit(any_client, [7, 1], ["A", "B"], ids=["loan-17", "loan-2"])
     model.upsert([[3]], ["C"], ids=["loan-17"])
     receipt = model.upsert([[-1]], ["D"], ids=["loan-17"])
-    assert (receipt.inserted, receipt.replaced, model.info().rows, model.predict([[0]])) == (0, 1, 2, "D")
+    assert (receipt.inserted, receipt.replaced, model.info().rows, model.predict([[0]])) == (
+        0,
+        1,
+        2,
+        "D",
+    )
 
 
 def test_an_emptied_model_gives_one_error_and_can_be_refilled(any_client):
@@ -140,7 +153,8 @@ def test_the_radius_is_inclusive(any_client):
     model = fit(any_client, np.random.default_rng(0).random((8, 3)), list("abcdefgh"), k=8)
     for count, radius in enumerate(model.kneighbors([[0, 0, 0]])[0][0]):
         within = [
-            np.isfinite(model.kneighbors([0, 0, 0], radius=r)[0]).sum() for r in (np.nextafter(radius, 0), radius)
+            np.isfinite(model.kneighbors([0, 0, 0], radius=r)[0]).sum()
+            for r in (np.nextafter(radius, 0), radius)
         ]
         assert within == [count, count + 1]
 

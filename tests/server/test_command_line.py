@@ -27,7 +27,9 @@ def test_embedded_commands_share_a_data_directory(run, tmp_path):
     run("score m more.csv --output out.csv", embedded)
     assert written("out.csv") == [{"prediction": label, "flags": "", "error": ""} for label in "12"]
     run("drop m", "--data-dir data")
-    assert [line.split()[:2] for line in run("models", embedded).splitlines()[1:]] == [["other", "3"]]
+    assert [line.split()[:2] for line in run("models", embedded).splitlines()[1:]] == [
+        ["other", "3"]
+    ]
 
 
 def test_the_demo_beats_its_baseline(run):
@@ -66,7 +68,13 @@ def test_without_numba_auto_takes_faiss():
 @pytest.fixture
 def loans(run):
     generator = np.random.default_rng(0)
-    table = pd.DataFrame({"income": generator.random(300), "$debt$": generator.random(300), "bank": list("abc") * 100})
+    table = pd.DataFrame(
+        {
+            "income": generator.random(300),
+            "$debt$": generator.random(300),
+            "bank": list("abc") * 100,
+        }
+    )
     table["price"] = table["income"] + generator.random(300) / 9
     table["outcome"] = np.where(table["price"] > 0.5, "good", "$\\bad$\x1b[2J")
     table.to_csv("loans.csv", index=False)
@@ -75,8 +83,14 @@ def loans(run):
 
 
 def test_tune_and_evaluate(run, client, loans):
-    assert "300 rows, leaving out each bank" in run("tune m --k 1-3,9 --group bank --scales none,robust --apply")
-    best = client.model("m").tune(k=[1, 2, 3, 9], group="bank", weights="all", scales=["none", "robust"]).best
+    assert "300 rows, leaving out each bank" in run(
+        "tune m --k 1-3,9 --group bank --scales none,robust --apply"
+    )
+    best = (
+        client.model("m")
+        .tune(k=[1, 2, 3, 9], group="bank", weights="all", scales=["none", "robust"])
+        .best
+    )
     assert (client.model("m").info().k, client.model("m").info().weights) == best[:2]
     assert "baseline" in run("tune prices --held-out loans.csv --scoring r2")
     output = run("evaluate m --output doubtful.csv")
@@ -98,7 +112,8 @@ def test_explain_and_score_with_uncertainty(run, loans):
 
 @pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize(
-    "line", ["m k --k 1-5", "m confusion", "m regions --like 3", "prices regions", "prices confusion"]
+    "line",
+    ["m k --k 1-5", "m confusion", "m regions --like 3", "prices regions", "prices confusion"],
 )
 def test_pictures(run, loans, line):
     run(f"plot {line} --output out.png")

@@ -25,14 +25,18 @@ ROWS, QUERIES = np.split(np.random.default_rng(0).standard_normal((240, 4)), [20
 @pytest.mark.parametrize("name", nearvote.__all__)
 def test_scikit_learns_checks_and_defaults(name):
     estimator = getattr(nearvote, name)()
-    assert estimator.get_params() == getattr(sklearn.neighbors, name)().get_params() | {"backend": "auto"}
+    assert estimator.get_params() == getattr(sklearn.neighbors, name)().get_params() | {
+        "backend": "auto"
+    }
     check_estimator(estimator.set_params(backend="cpu"), on_skip=None)
 
 
 def test_scikit_learns_own_tests(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tests.sklearn_plugin"]
     command += ["--pyargs", "sklearn.neighbors.tests.test_neighbors"]
-    result = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout[-5000:]
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 450
 
@@ -55,27 +59,41 @@ def test_the_same_answers_as_scikit_learn(backend, options):
     ):
         ours = getattr(nearvote, name)(backend=backend.name, **options).fit(ROWS, y)
         theirs = getattr(sklearn.neighbors, name)(algorithm="brute", **options).fit(ROWS, y)
-        np.testing.assert_allclose(getattr(ours, method)(QUERIES), getattr(theirs, method)(QUERIES), atol=1e-9)
+        np.testing.assert_allclose(
+            getattr(ours, method)(QUERIES), getattr(theirs, method)(QUERIES), atol=1e-9
+        )
         np.testing.assert_allclose(ours.kneighbors(), theirs.kneighbors(), atol=1e-9)
 
 
 def test_a_grid_search_over_a_pipeline_survives_pickling():
     X, y = load_wine(return_X_y=True, as_frame=True)
     ours, theirs = (
-        GridSearchCV(make_pipeline(StandardScaler(), kind()), {"kneighborsclassifier__n_neighbors": [1, 4, 9]}).fit(
-            X, y
-        )
+        GridSearchCV(
+            make_pipeline(StandardScaler(), kind()),
+            {"kneighborsclassifier__n_neighbors": [1, 4, 9]},
+        ).fit(X, y)
         for kind in (KNeighborsClassifier, sklearn.neighbors.KNeighborsClassifier)
     )
-    assert ours.cv_results_["mean_test_score"].tolist() == theirs.cv_results_["mean_test_score"].tolist()
-    assert np.array_equal(pickle.loads(pickle.dumps(ours)).predict_proba(X), theirs.predict_proba(X))
+    assert (
+        ours.cv_results_["mean_test_score"].tolist()
+        == theirs.cv_results_["mean_test_score"].tolist()
+    )
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(ours)).predict_proba(X), theirs.predict_proba(X)
+    )
 
 
 @given(st.integers(2, 5000), st.floats(0, 6), st.booleans())
 def test_a_radius_finds_every_row_within_it(n_rows, radius, is_own):
-    rows = np.random.default_rng(n_rows).integers(9, size=(min(n_rows, 200) if is_own else n_rows, 3))
+    rows = np.random.default_rng(n_rows).integers(
+        9, size=(min(n_rows, 200) if is_own else n_rows, 3)
+    )
     queries = rows if is_own else rows[:7]
-    found = NearestNeighbors(backend="cpu").fit(rows).radius_neighbors(None if is_own else queries, radius, False)
+    found = (
+        NearestNeighbors(backend="cpu")
+        .fit(rows)
+        .radius_neighbors(None if is_own else queries, radius, False)
+    )
     within = (np.sqrt(reference.keys(rows, queries)) <= radius) & ~(
         np.eye(len(queries), len(rows), dtype=bool) & is_own
     )

@@ -34,7 +34,11 @@ def test_feature_shares(any_client):
     assert [vars(each) for each in explanation.neighbors] == [
         {"id": 11, "label": "A", "distance": 5, "weight": 1, "values": {"0": 3, "1": 4}}
     ]
-    assert (explanation.shares, explanation.reasons, explanation.alternative) == ({"0": 0.36, "1": 0.64}, [], None)
+    assert (explanation.shares, explanation.reasons, explanation.alternative) == (
+        {"0": 0.36, "1": 0.64},
+        [],
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +53,9 @@ def test_feature_shares(any_client):
 )
 def test_shares_follow_the_metric(client, metric, parts):
     model = client.fit("m", [[3, 4, "a"]], ["A"], k=1, metric=metric, p=3, scale="none")
-    assert list(model.explain([[0, 0, "b"]])[0].shares.values()) == pytest.approx(np.divide(parts, sum(parts)))
+    assert list(model.explain([[0, 0, "b"]])[0].shares.values()) == pytest.approx(
+        np.divide(parts, sum(parts))
+    )
 
 
 @pytest.mark.parametrize("metric", METRIC_NAMES)
@@ -61,7 +67,9 @@ def test_reasons_are_in_the_users_units(any_client, metric):
         zip(decisions.ids[0], decisions.distances[0], strict=True)
     )
     for each in explanation.neighbors:
-        assert each.values == {name: column["abcdef".index(each.id)] for name, column in LOANS.items()}
+        assert each.values == {
+            name: column["abcdef".index(each.id)] for name, column in LOANS.items()
+        }
     assert (explanation.prediction, explanation.alternative) == ("refused", "granted")
     assert sum(explanation.shares.values()) == pytest.approx(1)
     assert {("income", 21, 90), ("home", "Rent", "own")} & {
@@ -77,7 +85,13 @@ def test_sentences(client):
         "  home is Rent, where theirs is mostly own.",
         "age was missing.",
     ]
-    prices = client.fit("n", {"rooms": [1, 2, 3, 8, 9, 10]}, {"price": [10, 20, 30, 80, 90, 100]}, k=2, task="regress")
+    prices = client.fit(
+        "n",
+        {"rooms": [1, 2, 3, 8, 9, 10]},
+        {"price": [10, 20, 30, 80, 90, 100]},
+        k=2,
+        task="regress",
+    )
     assert str(prices.explain({"rooms": [9.6]})[0]) == (
         "price is about 95: the 2 nearest rows range from 90 to 100.\n"
         "Compared with the nearest rows where it is about 20:\n"
@@ -87,7 +101,9 @@ def test_sentences(client):
 
 def test_a_case_that_lies_nearer_to_the_other_outcome_has_reasons(client):
     model = client.fit("m", {"debt": [1, 5, 6]}, ["granted", "refused", "refused"], k=3)
-    assert [(r.feature, r.value, r.typical) for r in model.explain({"debt": [2]})[0].reasons] == [("debt", 2, 1)]
+    assert [(r.feature, r.value, r.typical) for r in model.explain({"debt": [2]})[0].reasons] == [
+        ("debt", 2, 1)
+    ]
 
 
 def test_an_explanation_keeps_to_its_filter_and_to_live_rows(any_client):
@@ -107,7 +123,11 @@ def test_vectors_components_and_large_batches(client, options):
     model = client.fit("m", table, OUTCOMES, k=4, **options)
     many = model.explain({name: np.concatenate([column] * 3000) for name, column in table.items()})
     alone = model.explain({name: column[5:] for name, column in table.items()})[0]
-    assert (many[-1].neighbors, many[-1].reasons, many[-1].shares) == (alone.neighbors, alone.reasons, alone.shares)
+    assert (many[-1].neighbors, many[-1].reasons, many[-1].shares) == (
+        alone.neighbors,
+        alone.reasons,
+        alone.shares,
+    )
     assert alone.neighbors[0].values == alone.values
 
 
@@ -118,23 +138,35 @@ def test_more_like_this_leaves_the_row_out_by_identity(any_client):
         [["b"], ["a"], ["a"]],
     ]
     decisions = model.decide(Stored(["z", "a"]))
-    assert (decisions.predictions[1], decisions.errors[0].reason) == ("B", "there is no row with the id 'z'")
+    assert (decisions.predictions[1], decisions.errors[0].reason) == (
+        "B",
+        "there is no row with the id 'z'",
+    )
     assert model.explain(Stored(["a"]))[0].alternative == "C"
     with pytest.raises(InvalidInputError, match="only 3 other rows"):
         model.more_like(["a"], k=4)
 
 
 def test_stored_rows_come_back_as_given(client):
-    model = client.fit("m", LOANS, OUTCOMES, attributes={"bank": list("xxyxyy")}, row_weights=[2] * 6)
+    model = client.fit(
+        "m", LOANS, OUTCOMES, attributes={"bank": list("xxyxyy")}, row_weights=[2] * 6
+    )
     rows = model.rows()
-    assert {name: column.tolist() for name, column in (rows.features | rows.targets).items()} == LOANS | OUTCOMES
-    assert (model.rows([5, 0]).attributes["bank"].tolist(), len(model.rows(sample=4).ids)) == (["y", "x"], 4)
+    assert {
+        name: column.tolist() for name, column in (rows.features | rows.targets).items()
+    } == LOANS | OUTCOMES
+    assert (model.rows([5, 0]).attributes["bank"].tolist(), len(model.rows(sample=4).ids)) == (
+        ["y", "x"],
+        4,
+    )
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=16))
 def test_quantiles_are_numpys(client, targets):
     levels = [0, 0.125, 0.25, 0.5, 0.75, 1]
-    model = client.fit("m", range(len(targets)), targets, task="regress", k=len(targets), replace=True)
+    model = client.fit(
+        "m", range(len(targets)), targets, task="regress", k=len(targets), replace=True
+    )
     expected = np.quantile(targets, levels, method="averaged_inverted_cdf")
     np.testing.assert_allclose(model.predict_quantiles([0], levels)[0], expected, atol=1e-9)
 
@@ -145,12 +177,22 @@ def test_intervals_and_sets_cover(client, coverage):
     values = generator.random((6000, 2))
     amounts = 5 * values[:, 0] + values[:, 1] ** 2 * generator.standard_normal(6000)
     grades = np.array(list("abcdefg"))[amounts.clip(0, 6).astype(int)]
-    model = client.fit("m", values[:3000], {"amount": amounts[:3000], "grade": grades[:3000]}, k=20, weights="gaussian")
+    model = client.fit(
+        "m",
+        values[:3000],
+        {"amount": amounts[:3000], "grade": grades[:3000]},
+        k=20,
+        weights="gaussian",
+    )
     decisions = model.decide(values[3000:], coverage=coverage)
     (low, high), is_noisy = decisions.intervals.T, values[3000:, 1] > 0.5
-    assert np.mean((low <= amounts[3000:]) & (amounts[3000:] <= high)) == pytest.approx(coverage, abs=0.02)
+    assert np.mean((low <= amounts[3000:]) & (amounts[3000:] <= high)) == pytest.approx(
+        coverage, abs=0.02
+    )
     assert (high - low)[is_noisy].mean() > 1.3 * (high - low)[~is_noisy].mean()
-    covered = np.mean([grade in classes for grade, classes in zip(grades[3000:], decisions.sets, strict=True)])
+    covered = np.mean(
+        [grade in classes for grade, classes in zip(grades[3000:], decisions.sets, strict=True)]
+    )
     assert coverage - 0.02 < covered < coverage + 0.05
 
 
@@ -174,7 +216,9 @@ def test_calibration_follows_the_data(client):
 def test_novelty_and_abstaining(any_client):
     values = np.random.default_rng(2).standard_normal((700, 3))
     model = any_client.fit("m", values[:400], values[:400, 0] > 0)
-    assert np.quantile(model.novelty(values[400:]), [0.25, 0.75]) == pytest.approx([0.25, 0.75], abs=0.08)
+    assert np.quantile(model.novelty(values[400:]), [0.25, 0.75]) == pytest.approx(
+        [0.25, 0.75], abs=0.08
+    )
     decisions = model.decide([[1, 0, 0], [9, 9, 9], [np.nan] * 3], abstain=0.99)
     assert (decisions.novelty[1], {row: type(e) for row, e in decisions.errors.items()}) == (
         1,
@@ -204,8 +248,13 @@ def test_the_audit_log_has_every_decision_or_there_is_no_answer(tmp_path):
     path.parent.mkdir()
     with serving(audit_log=path) as client:
         model = client.fit("m", LOANS, OUTCOMES, k=1)
-        decisions = model.decide([APPLICANT | {"home": 'a "boat"\n{}'}, APPLICANT | {"age": np.inf}])
-        assert (decisions.arrays, set(decisions.tables)) == ({}, {"predictions", "tied", "missing", "unseen"})
+        decisions = model.decide(
+            [APPLICANT | {"home": 'a "boat"\n{}'}, APPLICANT | {"age": np.inf}]
+        )
+        assert (decisions.arrays, set(decisions.tables)) == (
+            {},
+            {"predictions", "tied", "missing", "unseen"},
+        )
         model.delete([0])
         model.kneighbors(LOANS)
         list(model.predict_stream([{name: column * 20 for name, column in LOANS.items()}]))

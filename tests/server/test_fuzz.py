@@ -46,7 +46,10 @@ ODD = {
 
 
 def seeds(model):
-    build, batch = requests.ModelRequests(model.info()), [(X, Y, np.arange(12), ATTRIBUTES, np.ones(12))]
+    build, batch = (
+        requests.ModelRequests(model.info()),
+        [(X, Y, np.arange(12), ATTRIBUTES, np.ones(12))],
+    )
     fit = next(requests.fit("other", batch, {"replace": True, "feature_weights": {"n": 2}, "k": 3}))
     plain = pb.Query(model="m", with_neighbors=True, with_probabilities=True, coverage=0.5)
     plain.rows.add().fields.update({"n": 1, "c": "a", "v": [1, 2], "d": "2024-01-01"})
@@ -62,14 +65,25 @@ def seeds(model):
         "Configure": [build.configure(None, {"k": 3, "scale": "robust"})],
         "Predict": [
             plain,
-            next(build.queries(X, {"k": 3, "explain": "", "where": {"day": Range(at_most=7)}, "radius": 9})),
-            next(build.queries(Stored([1, 2]), {"quantiles": [0.5], "novelty": True, "class_weights": {"x": 2}})),
+            next(
+                build.queries(
+                    X, {"k": 3, "explain": "", "where": {"day": Range(at_most=7)}, "radius": 9}
+                )
+            ),
+            next(
+                build.queries(
+                    Stored([1, 2]), {"quantiles": [0.5], "novelty": True, "class_weights": {"x": 2}}
+                )
+            ),
         ],
         "NeighborsStream": [next(build.queries(X, {"k": 2}))],
         "Distances": [distances],
         "GetRows": [build.rows([1], 0, 0), build.rows(None, 3, 1)],
         "Tune": [next(build.tune({"k": [1, 2], "folds": 3, "metrics": ["manhattan"]}))],
-        "Evaluate": [next(build.assess({"held_out": (X, Y)}, {})), next(build.assess({"past": "day"}, {}))],
+        "Evaluate": [
+            next(build.assess({"held_out": (X, Y)}, {})),
+            next(build.assess({"past": "day"}, {})),
+        ],
         "ModelInfer": [infer],
     }
 
@@ -77,16 +91,29 @@ def seeds(model):
 def spoil(message, chance):
     """Changes one field, somewhere inside."""
     present = [field for field, _ in message.ListFields()]
-    field = chance.choice(present if present and chance.random() < 0.8 else message.DESCRIPTOR.fields)
+    field = chance.choice(
+        present if present and chance.random() < 0.8 else message.DESCRIPTOR.fields
+    )
     value = getattr(message, field.name)
     if chance.random() < 0.1 or (field.message_type and field.message_type.GetOptions().map_entry):
         message.ClearField(field.name)
     elif field.message_type:
         is_list = hasattr(value, "add")
-        spoil((chance.choice(value) if value and chance.random() < 0.9 else value.add()) if is_list else value, chance)
+        spoil(
+            (chance.choice(value) if value and chance.random() < 0.9 else value.add())
+            if is_list
+            else value,
+            chance,
+        )
     else:
-        kinds = {FieldDescriptor.TYPE_STRING: str, FieldDescriptor.TYPE_BYTES: bytes, FieldDescriptor.TYPE_BOOL: bool}
-        odd = chance.choice(ODD[(kinds | {FieldDescriptor.TYPE_DOUBLE: float}).get(field.type, int)])
+        kinds = {
+            FieldDescriptor.TYPE_STRING: str,
+            FieldDescriptor.TYPE_BYTES: bytes,
+            FieldDescriptor.TYPE_BOOL: bool,
+        }
+        odd = chance.choice(
+            ODD[(kinds | {FieldDescriptor.TYPE_DOUBLE: float}).get(field.type, int)]
+        )
         with contextlib.suppress(ValueError):  # It does not fit the field.
             if not hasattr(value, "append"):
                 setattr(message, field.name, odd)
@@ -106,7 +133,9 @@ def spoiled(seed, chance):
     content = bytearray(message.SerializeToString())
     for _ in range(chance.choice([0, 0, 1, 3]) if content else 0):
         content[chance.randrange(len(content))] = chance.randrange(256)
-    return bytes(content[: chance.randrange(len(content) + 1)] if chance.random() < 0.05 else content)
+    return bytes(
+        content[: chance.randrange(len(content) + 1)] if chance.random() < 0.05 else content
+    )
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -116,14 +145,25 @@ def test_spoiled_requests_are_refused_cleanly(client, caplog):
     with grpc.insecure_channel(client.server.address) as channel:
         for method, messages in seeds(model).items():
             client.fit("m", X, Y, attributes=ATTRIBUTES, row_weights=np.ones(12), replace=True)
-            path = "/inference.GRPCInferenceService/ModelInfer" if method == "ModelInfer" else method_path(method)
+            path = (
+                "/inference.GRPCInferenceService/ModelInfer"
+                if method == "ModelInfer"
+                else method_path(method)
+            )
             for _ in range(ROUNDS):
-                call = channel.unary_stream(path)(spoiled(chance.choice(messages), chance), timeout=60)
+                call = channel.unary_stream(path)(
+                    spoiled(chance.choice(messages), chance), timeout=60
+                )
                 with contextlib.suppress(grpc.RpcError):
                     list(call)
                 codes[call.code().name] += 1
                 # A spoiled name, or a fit that has lost `replace`, is still a well-formed request.
-                if call.code().name not in ("OK", "INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS"):
+                if call.code().name not in (
+                    "OK",
+                    "INVALID_ARGUMENT",
+                    "NOT_FOUND",
+                    "ALREADY_EXISTS",
+                ):
                     unclean.add((method, call.details()))
     assert not unclean, {getattr(record, "traceback", "")[-500:] for record in caplog.records}
     assert min(codes["OK"], codes["INVALID_ARGUMENT"]) > ROUNDS

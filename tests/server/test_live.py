@@ -45,23 +45,38 @@ class LiveModel(RuleBasedStateMachine):
         self.rows.update(zip(ids, zip(values, labels, strict=True), strict=True))
         return values, labels, ids
 
-    @initialize(seed=SEEDS, width=st.sampled_from([2, 12]), name_of=st.sampled_from([int, "'{}\"".format]))
+    @initialize(
+        seed=SEEDS, width=st.sampled_from([2, 12]), name_of=st.sampled_from([int, "'{}\"".format])
+    )
     def fit(self, seed, width, name_of):
         self.width, self.name_of = width, name_of
         values, labels, ids = self.draw(seed, 400)
         self.model = self.client.fit("m", values.astype(np.float32), labels, ids=ids, k=1)
 
-    @rule(seed=SEEDS, count=st.sampled_from([1, 5, 300]), spread=st.sampled_from([1.0, 1.0, 0.1, 1e30]))
+    @rule(
+        seed=SEEDS,
+        count=st.sampled_from([1, 5, 300]),
+        spread=st.sampled_from([1.0, 1.0, 0.1, 1e30]),
+    )
     def upsert(self, seed, count, spread):
         before = len(self.rows)
         receipt = self.model.upsert(*self.draw(seed, count, spread))
-        assert (receipt.inserted, receipt.replaced) == (len(self.rows) - before, count - receipt.inserted)
+        assert (receipt.inserted, receipt.replaced) == (
+            len(self.rows) - before,
+            count - receipt.inserted,
+        )
         assert self.model.decide(np.zeros(self.width)).version == receipt.version
 
     @rule(seed=SEEDS, count=st.sampled_from([1, 50, 600, 900]))
     def delete(self, seed, count):
-        ids = list(map(self.name_of, np.random.default_rng(seed).choice(900, count, replace=False).tolist()))
-        assert self.model.delete(ids).deleted == sum(self.rows.pop(each, None) is not None for each in ids)
+        ids = list(
+            map(
+                self.name_of, np.random.default_rng(seed).choice(900, count, replace=False).tolist()
+            )
+        )
+        assert self.model.delete(ids).deleted == sum(
+            self.rows.pop(each, None) is not None for each in ids
+        )
 
     @rule()
     def restart(self):
@@ -115,7 +130,9 @@ def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
     model.delete([3, *range(1000, 1500)])
     model.upsert([[4]], ["new"], ids=[4])
     written.set()
-    eventually(lambda: len(client.server.registry.get("m").snapshot.segments[0].rows) != 1000, "the merge")
+    eventually(
+        lambda: len(client.server.registry.get("m").snapshot.segments[0].rows) != 1000, "the merge"
+    )
     assert (model.info().rows, list(model.predict([4]))) == (999, ["new"])
     assert model.kneighbors([3, 1200], k=2)[1].tolist() == [[2, 4], [999, 998]]
 
@@ -133,7 +150,11 @@ def test_waiting_writers_share_a_commit_and_a_bad_one_fails_alone(client):
         clash = pool.submit(model.upsert, [[1]], ["again"], ids=[1])
         eventually(lambda: len(inner._waiting) == 11, "the last writer queued")
         release.set()
-    assert (blocker.result().version, {w.result().version for w in writes}, clash.result().version) == (2, {3}, 4)
+    assert (
+        blocker.result().version,
+        {w.result().version for w in writes},
+        clash.result().version,
+    ) == (2, {3}, 4)
     assert isinstance(bad.exception(), InvalidInputError)
     assert model.predict([1, 9]).tolist() == ["again", "9"]
 
@@ -156,7 +177,9 @@ def test_a_batch_in_many_chunks_sees_one_version(client):
 
 @pytest.mark.parametrize("scale", ["standard", "robust"])
 def test_relearned_scaling_is_that_of_a_new_fit(client, scale):
-    values = np.random.default_rng(0).standard_normal((700, 3)) * np.linspace(1, 50, 700)[:, None] ** [0, 1, 2]
+    values = np.random.default_rng(0).standard_normal((700, 3)) * np.linspace(1, 50, 700)[
+        :, None
+    ] ** [0, 1, 2]
     model = client.fit("m", values[:400], values[:400, 0], scale=scale)
     model.upsert(values[400:], values[400:, 0])
     model.delete(range(50))

@@ -52,7 +52,10 @@ def queue_up(client, gate, pool, calls):
     for number, call in enumerate(calls):
         futures.append(pool.submit(call))
         eventually(
-            lambda n=number: gate.seen and sample(client, "nearvote_waiting_calls", lane="interactive") == n, "queued"
+            lambda n=number: (
+                gate.seen and sample(client, "nearvote_waiting_calls", lane="interactive") == n
+            ),
+            "queued",
         )
     return futures
 
@@ -73,7 +76,11 @@ def test_calls_with_different_options_share_a_search_and_a_bad_one_fails_alone(c
     with ThreadPoolExecutor(len(calls)) as pool:
         futures = queue_up(client, gate, pool, calls)
         gate.set()
-    assert [type(futures[i].exception()) for i in (2, 4, 6)] == [RowError, InvalidInputError, InvalidInputError]
+    assert [type(futures[i].exception()) for i in (2, 4, 6)] == [
+        RowError,
+        InvalidInputError,
+        InvalidInputError,
+    ]
     assert [futures[i].result() for i in (1, 3, 5, 7)] == [
         reference.nearest(keys[:1], 3)[1].tolist(),
         reference.nearest(keys[1:2], 9, np.arange(300) % 2 == 1)[1].tolist(),
@@ -87,7 +94,12 @@ def test_models_take_turns(client, gate, monkeypatch):
     monkeypatch.setattr(batcher, "_BATCH_ROWS", (2, 2))
     busy, quiet = (client.fit(f"m{n}", ROWS[:n], ROWS[:n, 0]) for n in (300, 100))
     with ThreadPoolExecutor(8) as pool:
-        queue_up(client, gate, pool, [lambda: busy.predict(ROWS[0])] * 7 + [lambda: quiet.predict(ROWS[0])])
+        queue_up(
+            client,
+            gate,
+            pool,
+            [lambda: busy.predict(ROWS[0])] * 7 + [lambda: quiet.predict(ROWS[0])],
+        )
         gate.set()
     assert gate.seen == [(300, 1), (100, 1), (300, 2), (300, 2), (300, 2)]
 
@@ -125,7 +137,9 @@ def test_small_calls_pass_a_bulk_job(client, gate):
     with ThreadPoolExecutor(3) as pool:
         for queries in (ROWS, ROWS, ROWS[0]):
             pool.submit(model.predict, queries)
-        eventually(lambda: (300, 1) in gate.seen, "the small call's search, with the bulk lane held")
+        eventually(
+            lambda: (300, 1) in gate.seen, "the small call's search, with the bulk lane held"
+        )
         gate.set()
 
 
@@ -146,7 +160,10 @@ def test_streams_are_limited_and_idle_ones_end(monkeypatch):
             next(stream)
         finished.set()
         eventually(
-            lambda: sample(client, "nearvote_call_seconds_count", method="PredictStream", code="CANCELLED"), "end"
+            lambda: sample(
+                client, "nearvote_call_seconds_count", method="PredictStream", code="CANCELLED"
+            ),
+            "end",
         )
         assert len(list(model.predict_stream([ROWS]))) == 1
 
@@ -172,7 +189,9 @@ def test_metrics_logs_and_draining():
             model = client.fit("m", {"town": ["Sesame", "Elm"], "size": [1, 2]}, ["a", "b"], k=1)
             model.decide([{"town": "Sesame", "size": "Hushhush"}, {"town": "Elm", "size": 2}])
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            metrics = direct.open(f"http://127.0.0.1:{process.metrics_port}/metrics").read().decode()
+            metrics = (
+                direct.open(f"http://127.0.0.1:{process.metrics_port}/metrics").read().decode()
+            )
 
             def batches():
                 yield {"town": ["Elm"], "size": [2]}
@@ -193,6 +212,12 @@ def test_metrics_logs_and_draining():
             assert np.concatenate([first, *stream]).tolist() == ["b", "a"]
         assert process.wait(60) == 0
     assert 'nearvote_call_seconds_count{code="OK",method="Predict"} 1.0' in metrics
-    assert all(f"nearvote_{name}" in metrics for name in ("waiting", "batch_rows", "memory_used", "verified_rows"))
-    assert [json.loads(line)["message"] for line in process.log.splitlines()][-2:] == ["fitted m: 2 rows", "draining"]
+    assert all(
+        f"nearvote_{name}" in metrics
+        for name in ("waiting", "batch_rows", "memory_used", "verified_rows")
+    )
+    assert [json.loads(line)["message"] for line in process.log.splitlines()][-2:] == [
+        "fitted m: 2 rows",
+        "draining",
+    ]
     assert not any(word in process.log + metrics for word in ("Sesame", "Hushhush"))

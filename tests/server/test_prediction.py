@@ -13,7 +13,10 @@ from nearvote.prediction.vote import Ballot, regress, weigh
 from nearvote_client import InvalidInputError, Not, Range
 
 RNG = np.random.default_rng(0)
-X, Q = RNG.standard_normal((600, 4)) * [1, 10, 100, 0.1] + 3, RNG.standard_normal((50, 4)) * [1, 10, 100, 0.1]
+X, Q = (
+    RNG.standard_normal((600, 4)) * [1, 10, 100, 0.1] + 3,
+    RNG.standard_normal((50, 4)) * [1, 10, 100, 0.1],
+)
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
@@ -28,7 +31,9 @@ def test_agrees_with_scikit_learn(client, metric, weights, n_classes):
     assert np.array_equal(model.classes, peer.classes_)
     np.testing.assert_allclose(model.predict_proba(Q), peer.predict_proba(Q), atol=1e-8)
     expected = KNeighborsRegressor(6, **options).fit(X, amounts).predict(Q)
-    np.testing.assert_allclose(client.fit("amounts", X, amounts, k=6, **options).predict(Q), expected, atol=1e-8)
+    np.testing.assert_allclose(
+        client.fit("amounts", X, amounts, k=6, **options).predict(Q), expected, atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -42,9 +47,15 @@ def test_agrees_with_scikit_learn(client, metric, weights, n_classes):
     ],
 )
 def test_scaling_agrees_with_scikit_learn(client, scale, scaler, metric):
-    rows, queries = (pd.DataFrame(values, columns=list("abcd")).assign(constant=2.0) for values in (X, Q))
+    rows, queries = (
+        pd.DataFrame(values, columns=list("abcd")).assign(constant=2.0) for values in (X, Q)
+    )
     fitted = getattr(preprocessing, scaler)().fit(rows)
-    expected = NearestNeighbors(metric=metric).fit(fitted.transform(rows)).kneighbors(fitted.transform(queries))
+    expected = (
+        NearestNeighbors(metric=metric)
+        .fit(fitted.transform(rows))
+        .kneighbors(fitted.transform(queries))
+    )
     distances, ids = client.fit("m", rows, X[:, 0], scale=scale, metric=metric).kneighbors(queries)
     assert np.array_equal(ids, expected[1])
     np.testing.assert_allclose(distances, expected[0], atol=1e-10)
@@ -109,13 +120,21 @@ def test_votes_agree_with_a_plain_loop(seed, k, n_classes, ties):
             "nearest": own.index,
             "summed": lambda c, row=row: distances[row][classes[row] == c].sum(),
         }
-        assert (vote.winners[row], vote.tied[row]) == (min(leaders, key=rules[ties]), len(leaders) > 1)
+        assert (vote.winners[row], vote.tied[row]) == (
+            min(leaders, key=rules[ties]),
+            len(leaders) > 1,
+        )
         assert vote.probabilities(n_classes)[row, own[0]] == own.count(own[0]) / k
     assert np.array_equal(regress(classes * 1.0, weights, "median"), np.median(classes, axis=1))
 
 
 DAYS = np.datetime64("2026-01-01") + np.arange(600) % 50
-ATTRIBUTES = {"tenant": np.array(list("xyz") * 200), "count": np.arange(600) % 7 - 3, "score": X[:, 0] - 3, "day": DAYS}
+ATTRIBUTES = {
+    "tenant": np.array(list("xyz") * 200),
+    "count": np.arange(600) % 7 - 3,
+    "score": X[:, 0] - 3,
+    "day": DAYS,
+}
 
 
 @pytest.mark.parametrize(
@@ -124,11 +143,17 @@ ATTRIBUTES = {"tenant": np.array(list("xyz") * 200), "count": np.arange(600) % 7
         ({"tenant": "y"}, ATTRIBUTES["tenant"] == "y"),
         ({"tenant": "y' OR 1=1"}, False),
         ({"tenant": Not("nobody")}, True),
-        ({"label": Not(True), "count": Range(above=-2, below=2)}, (X[:, 1] <= 0) & (abs(ATTRIBUTES["count"]) < 2)),
+        (
+            {"label": Not(True), "count": Range(above=-2, below=2)},
+            (X[:, 1] <= 0) & (abs(ATTRIBUTES["count"]) < 2),
+        ),
         ({"count": Range(at_least=-0.5, at_most=np.inf)}, ATTRIBUTES["count"] >= 0),
         ({"count": 0.5}, False),
         ({"count": Range(above=2**63 - 1)}, False),
-        ({"score": Range(at_least=-1, below=0)}, (ATTRIBUTES["score"] >= -1) & (ATTRIBUTES["score"] < 0)),
+        (
+            {"score": Range(at_least=-1, below=0)},
+            (ATTRIBUTES["score"] >= -1) & (ATTRIBUTES["score"] < 0),
+        ),
         ({"day": Range(at_most="2026-01-10")}, DAYS.astype(str) <= "2026-01-10"),
         ({"day": Range(below=DAYS[:50])}, DAYS[:50, None] > DAYS),
     ],
@@ -137,5 +162,6 @@ def test_filters_give_the_nearest_matching_rows(client, where, allowed):
     keys = np.where(allowed, np.square(Q[:, None] - X).sum(axis=2), np.inf)
     expected = np.where(np.isfinite(np.sort(keys)[:, :20]), np.argsort(keys)[:, :20], -1)
     assert np.array_equal(
-        client.fit("m", X, X[:, 1] > 0, attributes=ATTRIBUTES).kneighbors(Q, 20, where=where)[1], expected
+        client.fit("m", X, X[:, 1] > 0, attributes=ATTRIBUTES).kneighbors(Q, 20, where=where)[1],
+        expected,
     )

@@ -18,11 +18,15 @@ from tests.processes import NEARVOTE, environment, server_process
 
 @pytest.fixture
 def model(client):
-    return client.fit("m", {"x": [0, 9], "home": ["rent", "own"]}, ["=A1", "-1"], ids=["@p", "q"], k=1)
+    return client.fit(
+        "m", {"x": [0, 9], "home": ["rent", "own"]}, ["=A1", "-1"], ids=["@p", "q"], k=1
+    )
 
 
 def many_rows(n_rows):
-    pd.DataFrame({"n": range(n_rows), "x": np.arange(n_rows) % 10, "home": "rent"}).to_csv("in.csv", index=False)
+    pd.DataFrame({"n": range(n_rows), "x": np.arange(n_rows) % 10, "home": "rent"}).to_csv(
+        "in.csv", index=False
+    )
 
 
 def test_a_bad_row_keeps_its_place(run, client, model):
@@ -55,11 +59,16 @@ def test_formats_and_extra_columns(run, model, output):
     run(f"score m in.csv --output {output} --keep-all --probabilities --neighbors")
     if output.endswith(("parquet", "jsonl")):
         table, mark = (
-            pd.read_parquet(output) if "parquet" in output else pd.read_json(output, lines=True, dtype=False),
+            pd.read_parquet(output)
+            if "parquet" in output
+            else pd.read_json(output, lines=True, dtype=False),
             "",
         )
     else:
-        table, mark = pd.read_csv(output, sep="\t" if "tsv" in output else ",", dtype={"x": str}), "'"
+        table, mark = (
+            pd.read_csv(output, sep="\t" if "tsv" in output else ",", dtype={"x": str}),
+            "'",
+        )
     assert table.drop(columns=["flags", "error"]).to_dict("list") == {
         f"{mark}+note": [f"{mark}=cmd|' /C calc'!A0", "-2.5e3"],
         "x": ["0", "9"],
@@ -120,7 +129,10 @@ def test_an_interrupted_job_resumes_unless_something_has_changed(run, model, mon
     assert ("before an interruption" in report) == (change is None)
     queries, scored = pd.read_csv("in.csv"), pd.read_csv("out.csv", dtype={"prediction": str})
     assert scored["n"].equals(queries["n"])
-    assert scored["prediction"].str.lstrip("'").tolist() == model.predict(queries, k=1 + (change == "options")).tolist()
+    assert (
+        scored["prediction"].str.lstrip("'").tolist()
+        == model.predict(queries, k=1 + (change == "options")).tolist()
+    )
     assert sorted(os.listdir()) == ["in.csv", "out.csv"]
 
 
@@ -150,7 +162,10 @@ def test_a_job_outlasts_a_killed_server_and_its_own_death(tmp_path, monkeypatch)
             eventually(n_parts, "a part was scored")
             job.kill()
         assert not Path("out.parquet").exists()
-        earlier, job = n_parts(), subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True)
+        earlier, job = (
+            n_parts(),
+            subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True),
+        )
         eventually(lambda: n_parts() > earlier, "the job carried on")
         server.kill()
     assert job.poll() is None

@@ -56,12 +56,16 @@ def test_large_uploads_queries_and_answers_are_chunked(client, stub):
     ids = np.array([f"{i:0>200}" for i in range(1400)])
     model = client.fit("m", values, values[:, 0], ids=ids, k=1)
     assert np.array_equal(model.kneighbors(values)[1][:, 0], ids)
-    assert model.kneighbors(values[:30], k=1000)[1].shape == (30, 1000), "a small query with a 6 MB answer"
+    assert model.kneighbors(values[:30], k=1000)[1].shape == (30, 1000), (
+        "a small query with a 6 MB answer"
+    )
     (query,) = requests.ModelRequests(model.info()).queries(values[:30], {"k": 1000})
     assert sum(answer.rows for answer in stub.NeighborsStream(iter([query]))) == 30
     with pytest.raises(grpc.RpcError, match="streaming call"):
         stub.Neighbors(query)
-    assert np.array_equal(model.kneighbors(values[:9], k=1000)[1][:, 0], ids[:9]), "one unary answer from pieces"
+    assert np.array_equal(model.kneighbors(values[:9], k=1000)[1][:, 0], ids[:9]), (
+        "one unary answer from pieces"
+    )
 
 
 def test_errors_keep_their_rows_across_chunks(client):
@@ -80,15 +84,23 @@ def test_the_distance_matrix_comes_in_blocks(any_client):
     model.upsert(values[:1], values[:1, 0], ids=[0])
     expected = np.sqrt(reference.keys(values, values[:9]))
     assert np.array_equal(model.distances(values[:9]), expected)
-    assert np.array_equal(model.distances(values[:9], ids=[16_999, 0, 0]), expected[:, [16_999, 0, 0]])
+    assert np.array_equal(
+        model.distances(values[:9], ids=[16_999, 0, 0]), expected[:, [16_999, 0, 0]]
+    )
     blocks = list(model.distance_blocks(values[:9]))
     assert max(block.distances.nbytes for block in blocks) <= 1 << 20
-    assert np.concatenate([b.ids for b in blocks if b.ids is not None]).tolist() == list(range(17_000))
+    assert np.concatenate([b.ids for b in blocks if b.ids is not None]).tolist() == list(
+        range(17_000)
+    )
 
 
 def test_no_queries_give_no_answers(client):
     model = client.fit("m", X, Y)
-    assert (model.predict(X[:0]).shape, model.predict([]).shape, model.kneighbors(X[:0])[1].shape) == (
+    assert (
+        model.predict(X[:0]).shape,
+        model.predict([]).shape,
+        model.kneighbors(X[:0])[1].shape,
+    ) == (
         (0,),
         (0,),
         (0, 5),
@@ -132,7 +144,9 @@ def test_the_callers_own_error_comes_back_and_nothing_is_stored(client):
         with pytest.raises(ZeroDivisionError):
             call()
     assert (model.info().rows, model.info().version) == (10, 1)
-    eventually(lambda: client.info().memory_used_bytes == model.info().bytes, "the uploads were released")
+    eventually(
+        lambda: client.info().memory_used_bytes == model.info().bytes, "the uploads were released"
+    )
 
 
 def test_an_upload_with_no_last_message_changes_nothing(client, stub):
@@ -191,7 +205,10 @@ def test_replacing_must_be_asked_for_and_the_old_model_answers_until_the_swap(cl
         (lambda c, m: m.predict(X, where={"label": Not(["a", "b"])}), "one for each of 10"),
         (lambda c, m: m.predict(X, where={"label": Range(below="b")}), "has no range"),
         (lambda c, m: m.distances(X, ids=[99]), "no row with the id 99"),
-        (lambda c, m: m.upsert([[1, 2], [1, np.inf]], ["a", "b"]), "row 1: column 'income' is infinite"),
+        (
+            lambda c, m: m.upsert([[1, 2], [1, np.inf]], ["a", "b"]),
+            "row 1: column 'income' is infinite",
+        ),
         (lambda c, m: m.upsert(X, range(10)), "must be text, not integers"),
         (lambda c, m: m.delete(["1"]), "must be integers, not text"),
         (lambda c, m: m.configure(k=3, scale="big"), "unknown scale"),
@@ -218,7 +235,9 @@ def test_the_memory_budget_refuses_only_what_would_not_fit():
             model.upsert(values, values[:, 0])
         assert (model.info().rows, model.predict(values[:1])) == (40_000, values[0, 0])
         model.delete(range(40_000))
-        eventually(lambda: client.info().memory_used_bytes == 0, "deleted rows gave their bytes back")
+        eventually(
+            lambda: client.info().memory_used_bytes == 0, "deleted rows gave their bytes back"
+        )
 
 
 def test_deadlines_and_dead_servers(client):
@@ -244,26 +263,44 @@ def test_plain_json_rows(client, stub):
         {"fields": {"age": None, "income": 30}},
     ]
     query = {"model": "m", "rows": rows, "withProbabilities": True, "withNeighbors": True}
-    first, second, third = json_format.MessageToDict(stub.Predict(json_format.ParseDict(query, pb.Query())))["plain"]
+    first, second, third = json_format.MessageToDict(
+        stub.Predict(json_format.ParseDict(query, pb.Query()))
+    )["plain"]
     label = {"text": "A"}
     assert first == {
-        "predictions": [{"target": "label", "value": label, "probabilities": [{"label": label, "probability": 1}]}],
+        "predictions": [
+            {
+                "target": "label",
+                "value": label,
+                "probabilities": [{"label": label, "probability": 1}],
+            }
+        ],
         "neighbors": [{"id": {"integer": "0"}, "distance": 3}],
     }
     assert "no key 'income'" in second["error"]
     assert (third["predictions"][0]["value"], third["missing"]) == ({"text": "B"}, ["age"])
     query = {"model": "m", "rows": [{"values": [60, 30]}, {"values": [60]}]}
     first, second = stub.Predict(json_format.ParseDict(query, pb.Query())).plain
-    assert (first.predictions[0].value.text, second.error) == ("B", "the model has 2 features, and the row has 1")
+    assert (first.predictions[0].value.text, second.error) == (
+        "B",
+        "the model has 2 features, and the row has 1",
+    )
 
 
 def test_health_reflection_and_limits(client):
     with grpc.insecure_channel(client.server.address) as channel:
         status = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
-        described = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol("nearvote.v1.NearVote")
+        described = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(
+            "nearvote.v1.NearVote"
+        )
     assert (status, described.package) == (health_pb2.HealthCheckResponse.SERVING, "nearvote.v1")
     info = client.info()
-    assert (info.backend, info.durable, info.limits["k"], info.limits["features"]) == ("faiss", False, 65_536, 65_536)
+    assert (info.backend, info.durable, info.limits["k"], info.limits["features"]) == (
+        "faiss",
+        False,
+        65_536,
+        65_536,
+    )
 
 
 def test_the_async_client(client):
@@ -274,14 +311,20 @@ def test_the_async_client(client):
     async def main():
         async with AsyncClient(client.server.address, timeout=60) as connected:
             model = await connected.fit("m", X, Y, k=1)
-            assert (await model.upsert([[99, 99]], ["c"])).inserted == (await model.delete([1])).deleted == 1
+            assert (
+                (await model.upsert([[99, 99]], ["c"])).inserted
+                == (await model.delete([1])).deleted
+                == 1
+            )
             await model.configure(k=2, weights="distance")
             twin, large = client.model("m"), np.tile(X, (10_000, 1))
             assert (await model.info(), await connected.models()) == (twin.info(), client.models())
             assert np.array_equal(await model.classes, ["a", "b", "c"])
             for method in ("predict", "predict_proba", "kneighbors", "distances"):
                 for queries in (X, large):
-                    assert np.array_equal(await getattr(model, method)(queries), getattr(twin, method)(queries))
+                    assert np.array_equal(
+                        await getattr(model, method)(queries), getattr(twin, method)(queries)
+                    )
             assert [len(labels) async for labels in model.predict_stream(batches())] == [10, 1]
             with pytest.raises(ZeroDivisionError):
                 [labels async for labels in model.predict_stream(failing_batches(X))]
@@ -302,4 +345,7 @@ def test_the_stubs_match_the_contract(tmp_path):
     subprocess.run([sys.executable, ROOT / "proto" / "generate.py", tmp_path], check=True)
     fresh = list(tmp_path.rglob("*.py*"))
     assert len(fresh) == 9
-    assert all(filecmp.cmp(path, ROOT / "client" / path.relative_to(tmp_path), shallow=False) for path in fresh)
+    assert all(
+        filecmp.cmp(path, ROOT / "client" / path.relative_to(tmp_path), shallow=False)
+        for path in fresh
+    )

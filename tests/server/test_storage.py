@@ -40,7 +40,11 @@ def stored_bytes(folder):
 
 
 def test_everything_survives_a_restart(tmp_path):
-    attributes = {"day": np.array(["2026-01-01", "2026-02-01"], "M8[D]"), "vip": [True, False], "shop": ["x", "y"]}
+    attributes = {
+        "day": np.array(["2026-01-01", "2026-02-01"], "M8[D]"),
+        "vip": [True, False],
+        "shop": ["x", "y"],
+    }
     with serving(data_dir=tmp_path) as client:
         model = client.fit("m", X, {"grade": Y, "loss": [0.5, -1.5]}, attributes=attributes)
         model.configure(k=1, weights="distance")
@@ -53,9 +57,14 @@ def test_everything_survives_a_restart(tmp_path):
     for _ in range(2):
         with serving(data_dir=tmp_path) as client:
             model = client.model("m")
-            assert [(info.name, info.version, info.weights) for info in client.models()] == [("m", version, "distance")]
+            assert [(info.name, info.version, info.weights) for info in client.models()] == [
+                ("m", version, "distance")
+            ]
             assert model.predict({"b": [60], "a": [0]}).tolist() == [["A", 0.5]], "standardised"
-            assert model.predict([0, 60], where={"day": "2026-02-01", "vip": False, "shop": "y"})[0, 0] == "B"
+            assert (
+                model.predict([0, 60], where={"day": "2026-02-01", "vip": False, "shop": "y"})[0, 0]
+                == "B"
+            )
             assert model.upsert(*extra, attributes=attributes, request_id="once") == receipt
     with serving(data_dir=tmp_path) as client:
         assert client.model("m").upsert(*extra, attributes=attributes).new_ids == range(4, 6)
@@ -70,7 +79,10 @@ def test_deleted_and_replaced_rows_leave_the_disk_while_serving(tmp_path):
         assert all(secret in stored_bytes(tmp_path) for secret in secrets)
         model.delete([5])
         model.upsert(-values[6:7], [1], ids=[6])
-        eventually(lambda: [s in stored_bytes(tmp_path) for s in secrets] == [False, False, True], "the purge")
+        eventually(
+            lambda: [s in stored_bytes(tmp_path) for s in secrets] == [False, False, True],
+            "the purge",
+        )
 
 
 def test_a_damaged_model_is_reported_and_the_others_answer(tmp_path):
@@ -80,7 +92,10 @@ def test_a_damaged_model_is_reported_and_the_others_answer(tmp_path):
         client.fit("good", X, Y, k=1)
     data_file.write_bytes(data_file.read_bytes()[:100])
     with serving(data_dir=tmp_path) as client:
-        assert [(info.name, "damaged" in info.error) for info in client.models()] == [("bad", True), ("good", False)]
+        assert [(info.name, "damaged" in info.error) for info in client.models()] == [
+            ("bad", True),
+            ("good", False),
+        ]
         assert client.model("good").predict([0, 0]) == "A"
         with pytest.raises(DamagedModelError, match="'bad'"):
             client.model("bad")
@@ -118,7 +133,10 @@ def test_what_an_interrupted_fit_left_is_removed(tmp_path):
 def test_a_write_that_the_disk_refuses_leaves_the_model_intact(tmp_path):
     skip_without(sys.platform == "linux", "prlimit")
     values = np.random.default_rng(0).standard_normal((20_000, 20))
-    with server_process("--data-dir", tmp_path, "--backend", "faiss") as server, Client(server.address) as client:
+    with (
+        server_process("--data-dir", tmp_path, "--backend", "faiss") as server,
+        Client(server.address) as client,
+    ):
         model = client.fit("m", values[:10], values[:10, 0], k=1)
         resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (500_000, resource.RLIM_INFINITY))
         for write in (model.upsert, lambda *rows: client.fit("m", *rows, replace=True)):
@@ -133,10 +151,23 @@ def test_a_write_that_the_disk_refuses_leaves_the_model_intact(tmp_path):
 def test_files_are_synced_before_the_reply(tmp_path):
     skip_without(shutil.which("strace"), "strace")
     trace = tmp_path / "trace"
-    command = ["strace", "-f", "-y", "-ttt", "--seccomp-bpf", "-e", "trace=fsync", "-o", trace, *NEARVOTE]
+    command = [
+        "strace",
+        "-f",
+        "-y",
+        "-ttt",
+        "--seccomp-bpf",
+        "-e",
+        "trace=fsync",
+        "-o",
+        trace,
+        *NEARVOTE,
+    ]
     spans = []
     with (
-        server_process("--data-dir", tmp_path / "data", "--backend", "faiss", command=command) as server,
+        server_process(
+            "--data-dir", tmp_path / "data", "--backend", "faiss", command=command
+        ) as server,
         Client(server.address) as client,
     ):
         for write in (
@@ -149,7 +180,9 @@ def test_files_are_synced_before_the_reply(tmp_path):
             write()
             spans.append((start, time.time()))
     syncs = re.findall(r"(\d+\.\d+) fsync\(\d+<(.*?)>", trace.read_text())
-    for (start, end), datasets in zip(spans, ["models|catalogue", "models", "models", "catalogue"], strict=True):
+    for (start, end), datasets in zip(
+        spans, ["models|catalogue", "models", "models", "catalogue"], strict=True
+    ):
         synced = "\n".join(path for when, path in syncs if start <= float(when) <= end)
         for dataset in datasets.split("|"):
             for part in (r"data/\S+", "data", r"_versions/\d+\.manifest\S*", "_versions"):
@@ -204,11 +237,15 @@ def test_kill_9_loses_no_acknowledged_write_and_shows_no_half_batch(tmp_path):
             Client(server.address, timeout=60) as client,
         ):
             model = (
-                client.model("m") if turn else client.fit("m", -np.arange(900.0), np.zeros(900), k=1, task="regress")
+                client.model("m")
+                if turn
+                else client.fit("m", -np.arange(900.0), np.zeros(900), k=1, task="regress")
             )
             for writer in possible:
                 found = model.decide(ids_of(writer) * 1.0, radius=0)
-                (state,) = {None if row in found.errors else found.predictions[row] for row in range(50)}
+                (state,) = {
+                    None if row in found.errors else found.predictions[row] for row in range(50)
+                }
                 assert state in possible[writer]
                 possible[writer] = {state}
             rows = {info.name: info.rows for info in client.models()}
@@ -234,8 +271,17 @@ def test_an_object_store(monkeypatch):
     mock = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     mock.start()
     endpoint = f"http://127.0.0.1:{mock.get_host_and_port()[1]}"
-    credentials = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "EC2_METADATA_DISABLED": "true"}
-    places = {"ENDPOINT": endpoint, "ENDPOINT_URL": endpoint, "ALLOW_HTTP": "true", "REGION": "us-east-1"}
+    credentials = {
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "EC2_METADATA_DISABLED": "true",
+    }
+    places = {
+        "ENDPOINT": endpoint,
+        "ENDPOINT_URL": endpoint,
+        "ALLOW_HTTP": "true",
+        "REGION": "us-east-1",
+    }
     for name, value in (credentials | places).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     try:
@@ -247,6 +293,9 @@ def test_an_object_store(monkeypatch):
             with pytest.raises(UnavailableError, match="in use"):
                 store.Store("s3://bucket/data")
         with serving(data_dir="s3://bucket/data") as client:
-            assert ([info.name for info in client.models()], client.model("m").predict([0, 0])) == (["m"], "C")
+            assert ([info.name for info in client.models()], client.model("m").predict([0, 0])) == (
+                ["m"],
+                "C",
+            )
     finally:
         mock.stop()

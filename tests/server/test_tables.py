@@ -36,11 +36,21 @@ def flagged(table):
 
 @pytest.mark.parametrize(
     "table",
-    [PAST, RECORDS, pd.DataFrame(PAST), pd.DataFrame(PAST).convert_dtypes(), pl.DataFrame(PAST), pa.table(PAST)],
+    [
+        PAST,
+        RECORDS,
+        pd.DataFrame(PAST),
+        pd.DataFrame(PAST).convert_dtypes(),
+        pl.DataFrame(PAST),
+        pa.table(PAST),
+    ],
     ids=["dict", "records", "pandas", "nullable pandas", "polars", "arrow"],
 )
 def test_every_kind_of_table_gives_the_same_model(client, table):
-    model, plain = client.fit("m", table, list("ABCD"), k=1), client.fit("plain", PAST, list("ABCD"))
+    model, plain = (
+        client.fit("m", table, list("ABCD"), k=1),
+        client.fit("plain", PAST, list("ABCD")),
+    )
     assert list(model.info().roles.values()) == ["number", "category", "date", "boolean", "vector"]
     assert np.array_equal(model.distances(table), plain.distances(PAST))
     decisions = model.decide(table)
@@ -52,13 +62,22 @@ def test_every_kind_of_table_gives_the_same_model(client, table):
 def test_distances_are_those_of_impute_one_hot_and_scale(client, seed, n_numbers, n_categories):
     generator = np.random.default_rng(seed)
     numbers = {f"n{i}": generator.normal(i, 10**i, 51) for i in range(n_numbers)}
-    words = {f"w{i}": generator.choice(list("aaaabcd"), 51).astype(object) for i in range(n_categories)}
+    words = {
+        f"w{i}": generator.choice(list("aaaabcd"), 51).astype(object) for i in range(n_categories)
+    }
     table = pd.DataFrame({"full": generator.random(51)} | numbers | words)
     for name in (*numbers, *words):
-        table.loc[generator.choice(51, 4, replace=False), name] = None  # An odd number are left, with one median.
+        table.loc[generator.choice(51, 4, replace=False), name] = (
+            None  # An odd number are left, with one median.
+        )
     encoded = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), ["full", *numbers]),
-        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)), list(words)),
+        (
+            make_pipeline(
+                SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)
+            ),
+            list(words),
+        ),
     ).fit_transform(table)
     model = client.fit("m", table, generator.random(51), replace=True)
     expected = np.sort(cdist(encoded, encoded), axis=1)[:, :5]
@@ -66,8 +85,12 @@ def test_distances_are_those_of_impute_one_hot_and_scale(client, seed, n_numbers
 
 
 def test_columns_match_by_name_and_spelling_does_not_matter(any_client):
-    model = any_client.fit("m", {"age": [30, 60], "income": [60, 30], "home": ["rent", "own"]}, ["A", "B"], k=1)
-    decisions = model.decide({"INCOME": ["60"], "notes": object(), " Age": [30], "home": [" Rent "]}, neighbors=True)
+    model = any_client.fit(
+        "m", {"age": [30, 60], "income": [60, 30], "home": ["rent", "own"]}, ["A", "B"], k=1
+    )
+    decisions = model.decide(
+        {"INCOME": ["60"], "notes": object(), " Age": [30], "home": [" Rent "]}, neighbors=True
+    )
     assert (decisions.predictions, decisions.distances, decisions.unseen) == ("A", 0, {})
     assert model.kneighbors([[60, 30, "own"]])[0] == model.kneighbors([60, 30, "own"])[0] == 0
     with pytest.raises(InvalidInputError, match="no column 'income'"):
@@ -77,10 +100,28 @@ def test_columns_match_by_name_and_spelling_does_not_matter(any_client):
 def test_a_bad_record_fails_alone(client):
     model = client.fit("m", PAST, list("ABCD"), k=1)
     misspelled = {name.replace("home", "hme"): cell for name, cell in RECORDS[0].items()}
-    changes = [{"age": "old"}, {"since": "soon"}, {"since": 5}, {"habits": [1]}, {"habits": None}, {"age": np.inf}]
+    changes = [
+        {"age": "old"},
+        {"since": "soon"},
+        {"since": 5},
+        {"habits": [1]},
+        {"habits": None},
+        {"age": np.inf},
+    ]
     decisions = model.decide([misspelled, *(RECORDS[0] | change for change in changes), RECORDS[1]])
-    causes = ["no key 'home'", "'old', which is not a number", "'soon'", "'5'", "not 2 numbers", "missing", "infinite"]
-    assert [cause in error.reason for cause, error in zip(causes, decisions.errors.values(), strict=True)] == [True] * 7
+    causes = [
+        "no key 'home'",
+        "'old', which is not a number",
+        "'soon'",
+        "'5'",
+        "not 2 numbers",
+        "missing",
+        "infinite",
+    ]
+    assert [
+        cause in error.reason
+        for cause, error in zip(causes, decisions.errors.values(), strict=True)
+    ] == [True] * 7
     assert decisions.predictions[-1] == "B"
     with pytest.raises(RowError, match=r"row 4: .*'home'"):
         client.fit("n", [*RECORDS, misspelled], list("ABCDE"))
@@ -89,8 +130,12 @@ def test_a_bad_record_fails_alone(client):
 @pytest.mark.parametrize("metric", ["euclidean", "gower"])
 def test_a_row_with_no_value_is_an_error(client, metric):
     rows = {"age": [1, 2, None], "home": ["a", "b", " "]}
-    model = client.fit("m", {name: cells[:2] for name, cells in rows.items()}, ["A", "B"], k=1, metric=metric)
-    assert [str(error) for error in model.decide(rows).errors.values()] == ["row 2: every feature is missing"]
+    model = client.fit(
+        "m", {name: cells[:2] for name, cells in rows.items()}, ["A", "B"], k=1, metric=metric
+    )
+    assert [str(error) for error in model.decide(rows).errors.values()] == [
+        "row 2: every feature is missing"
+    ]
     with pytest.raises(RowError, match="row 2: every feature is missing"):
         model.upsert(rows, ["A", "B", "C"])
 
@@ -98,7 +143,10 @@ def test_a_row_with_no_value_is_an_error(client, metric):
 def test_an_unseen_category_is_far_from_all_until_it_is_added(any_client):
     model = any_client.fit("m", {"home": ["rent", "own"]}, ["A", "B"], k=2)
     decisions = model.decide({"home": ["boat", "own"]}, neighbors=True)
-    assert (decisions.distances.tolist(), flagged(decisions.unseen)) == ([[2**0.5] * 2, [0, 2**0.5]], {"home": [0]})
+    assert (decisions.distances.tolist(), flagged(decisions.unseen)) == (
+        [[2**0.5] * 2, [0, 2**0.5]],
+        {"home": [0]},
+    )
     model.upsert({"home": ["Boat"]}, ["C"])
     decisions = model.decide({"home": ["boat"]}, k=1)
     assert (decisions.predictions, decisions.unseen) == ("C", {})
@@ -107,7 +155,11 @@ def test_an_unseen_category_is_far_from_all_until_it_is_added(any_client):
 def test_gower(any_client):
     model = any_client.fit("m", [[30, "rent"], [50, "own"]], ["A", "B"], k=1, metric="gower")
     decisions = model.decide([[31, "boat"]], neighbors=True)
-    assert (decisions.predictions, decisions.distances, flagged(decisions.unseen)) == ("A", 0.525, {"1": [0]})
+    assert (decisions.predictions, decisions.distances, flagged(decisions.unseen)) == (
+        "A",
+        0.525,
+        {"1": [0]},
+    )
     rows = {"age": [20, 60, 50], "home": ["rent", "own", None], "debt": [None, 1, 9]}
     query = {"age": [30], "home": ["own"], "debt": [5]}
     model = any_client.fit("n", rows, list("ABC"), k=1, metric="gower")
@@ -118,7 +170,9 @@ def test_gower(any_client):
 
 def test_many_categories_cost_no_more_than_a_few(any_client):
     shops = np.array([f"shop {i}" for i in range(50_000)], object)[np.arange(60_000) % 50_000]
-    model = any_client.fit("m", {"shop": shops, "x": np.arange(60_000) / 7}, np.arange(60_000) / 2, k=1)
+    model = any_client.fit(
+        "m", {"shop": shops, "x": np.arange(60_000) / 7}, np.arange(60_000) / 2, k=1
+    )
     assert model.info().categories == {"shop": 50_000}
     assert model.info().bytes < 250 * 60_000
     assert model.predict({"shop": ["shop 49999"], "x": [7000]}) == 49_999 / 2
@@ -140,11 +194,22 @@ def test_roles(client):
         "region": ["NA", "EU"] * 20,
     }
     model = client.fit("m", table, np.arange(40) % 2)
-    roles = ["identifier"] * 3 + ["constant", "empty", "number", *["category"] * 3, "date", "category"]
+    roles = ["identifier"] * 3 + [
+        "constant",
+        "empty",
+        "number",
+        *["category"] * 3,
+        "date",
+        "category",
+    ]
     assert (list(model.info().roles.values()), model.info().categories["region"]) == (roles, 2)
-    used = {name: table[name] for name in model.info().features} | {"store_id": table["store_id"] * 1.0}
+    used = {name: table[name] for name in model.info().features} | {
+        "store_id": table["store_id"] * 1.0
+    }
     assert model.kneighbors(used, k=1)[0].tolist() == [[0]] * 40
-    asked = client.fit("n", table, np.arange(40) % 2, features=["person", "country", "paid"], categories=["paid"])
+    asked = client.fit(
+        "n", table, np.arange(40) % 2, features=["person", "country", "paid"], categories=["paid"]
+    )
     assert asked.info().roles == dict.fromkeys(["person", "country", "paid"], "category")
 
 
@@ -154,7 +219,9 @@ def test_one_bad_cell_does_not_make_a_category(client, column):
         client.fit("m", {"x": column}, list("ABC"))
 
 
-@pytest.mark.parametrize("series", [list, pa.array, pl.Series, lambda cells: pd.Series(cells).convert_dtypes()])
+@pytest.mark.parametrize(
+    "series", [list, pa.array, pl.Series, lambda cells: pd.Series(cells).convert_dtypes()]
+)
 @pytest.mark.parametrize("labels", [[None, 7, 8], [None, True, False], [None, "a", "b"]])
 def test_rows_with_no_target_are_left_out_and_counted(client, labels, series):
     model = client.fit("m", [[0], [1], [2]], series(labels), k=1, task="classify")
@@ -171,7 +238,11 @@ def test_a_batch_whose_column_is_empty_takes_the_others_type(client):
         ({"x": [1], "home": [None], "on": [None]}, ["A"]),
         ({"x": [2, 3], "home": ["a", "b"], "on": [JAN, JUNE]}, ["B", "C"]),
     ]
-    assert list(client.fit_stream("m", batches).info().roles.values()) == ["number", "category", "date"]
+    assert list(client.fit_stream("m", batches).info().roles.values()) == [
+        "number",
+        "category",
+        "date",
+    ]
 
 
 def test_row_weights(any_client):
@@ -185,7 +256,10 @@ def test_row_weights(any_client):
 def test_class_weights(any_client):
     labels = ["ok"] * 4 + ["fraud"] + ["ok"] * 86 + ["fraud"] * 9
     model = any_client.fit("m", np.arange(100), labels, class_weights="balanced")
-    assert (model.predict([-1]), model.predict_proba([-1])[0, 0]) == ("fraud", pytest.approx(9 / 13))
+    assert (model.predict([-1]), model.predict_proba([-1])[0, 0]) == (
+        "fraud",
+        pytest.approx(9 / 13),
+    )
     assert model.decide([-1], k=10).tied.tolist() == [True]
     assert model.predict_proba([-1], class_weights={"fraud": 4}).tolist() == [[0.5, 0.5]]
     model.configure(class_weights="none")
@@ -194,14 +268,18 @@ def test_class_weights(any_client):
 
 def test_feature_weights(any_client):
     table = {"x": [0, 3], "y": [0, 1], "home": ["a", "b"]}
-    model = any_client.fit("m", table, ["A", "B"], scale="none", feature_weights={"x": 0, "y": 7, "home": 4})
+    model = any_client.fit(
+        "m", table, ["A", "B"], scale="none", feature_weights={"x": 0, "y": 7, "home": 4}
+    )
     assert model.distances(table).tolist() == [[0, 9], [9, 0]]
     assert any_client.fit("n", [[1, 1]], ["A"], feature_weights=[3, 4]).distances([[0, 0]]) == 5
 
 
 def test_pca_agrees_with_scikit_learn_and_not_with_its_batch(any_client):
     generator = np.random.default_rng(0)
-    values = generator.standard_normal((300, 6)) @ generator.standard_normal((6, 90)) + generator.random((300, 90))
+    values = generator.standard_normal((300, 6)) @ generator.standard_normal(
+        (6, 90)
+    ) + generator.random((300, 90))
     model = any_client.fit("m", values, values[:, 0], pca=4, scale="standard")
     projected = PCA(4, svd_solver="full").fit_transform(StandardScaler().fit_transform(values))
     distances = model.distances(values)
@@ -209,12 +287,21 @@ def test_pca_agrees_with_scikit_learn_and_not_with_its_batch(any_client):
     assert np.array_equal(model.distances(values[7:8]), distances[7:8])
     assert not np.diag(distances).any()
     values[1, 80] = np.nan
-    assert [str(error) for error in model.decide(values).errors.values()] == ["row 1: column 80 is missing (NaN)"]
+    assert [str(error) for error in model.decide(values).errors.values()] == [
+        "row 1: column 80 is missing (NaN)"
+    ]
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"scale": "none"}, {"metric": "gower"}, {"pca": 2}, {"features": ["home"]}, {"row_weights": [1, 2, 3, 4]}],
+    [
+        {},
+        {"scale": "none"},
+        {"metric": "gower"},
+        {"pca": 2},
+        {"features": ["home"]},
+        {"row_weights": [1, 2, 3, 4]},
+    ],
     ids=str,
 )
 def test_a_restart_changes_no_answer(tmp_path, options):
@@ -222,7 +309,11 @@ def test_a_restart_changes_no_answer(tmp_path, options):
 
     def answers(model):
         decisions = model.decide(queries[:3] + queries[4:], neighbors=True, probabilities=True)
-        return decisions.distances.tolist(), decisions.probabilities.tolist(), flagged(decisions.unseen)
+        return (
+            decisions.distances.tolist(),
+            decisions.probabilities.tolist(),
+            flagged(decisions.unseen),
+        )
 
     with serving(data_dir=tmp_path) as client:
         past = PAST | {"home": ["rent", "own", "rent", "own"]} if "features" in options else PAST
@@ -245,7 +336,10 @@ def test_a_restart_changes_no_answer(tmp_path, options):
         ({"row_weights": [1, 1, 0, 1]}, "row 2: the row weight must be"),
         ({"pca": 9}, "pca must be from 1 to 4"),
         ({"pca": 2, "metric": "gower"}, "cannot be used with gower"),
-        ({"metric": "cosine", "features": ["home"]}, "needs a numeric feature|every feature is missing"),
+        (
+            {"metric": "cosine", "features": ["home"]},
+            "needs a numeric feature|every feature is missing",
+        ),
     ],
 )
 def test_bad_options_name_their_cause(client, options, message):

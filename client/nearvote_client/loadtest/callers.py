@@ -38,7 +38,11 @@ class Load:
 class _Caller:
     def __init__(self, channel: Any, connection: Connection, load: Load) -> None:
         self._metadata, self._load = connection.metadata, load
-        kind, method = (channel.stream_stream, "PredictStream") if load.stream else (channel.unary_unary, "Predict")
+        kind, method = (
+            (channel.stream_stream, "PredictStream")
+            if load.stream
+            else (channel.unary_unary, "Predict")
+        )
         self._start = kind(method_path(method), response_deserializer=pb.Answer.FromString)
         self._stream: Any = None
 
@@ -46,7 +50,9 @@ class _Caller:
         """Returns the name of the error, if there is one."""
         try:
             if not self._load.stream:
-                answer = await self._start(request[0], timeout=self._load.timeout, metadata=self._metadata)
+                answer = await self._start(
+                    request[0], timeout=self._load.timeout, metadata=self._metadata
+                )
                 return "ROW_ERROR" if answer.errors else ""
             self._stream = self._stream or self._start(metadata=self._metadata)
             async with asyncio.timeout(self._load.timeout):
@@ -83,7 +89,9 @@ class _Caller:
         self._stream = None
 
 
-async def _run_here(connection: Connection, requests: list[Request], load: Load, delay: float) -> Tally:
+async def _run_here(
+    connection: Connection, requests: list[Request], load: Load, delay: float
+) -> Tally:
     tally, pending = Tally(), cycle(requests)
 
     async def keep_calling(caller: _Caller) -> None:
@@ -104,7 +112,9 @@ async def _run_here(connection: Connection, requests: list[Request], load: Load,
         end = (start := time.perf_counter()) + load.seconds
         await asyncio.gather(*map(keep_calling, callers))
         tally.seconds = max(load.seconds, time.perf_counter() - start)
-    if load.rate and (n_unsent := _n_due(load, delay) - tally.answered.total() - tally.failed.total()):
+    if load.rate and (
+        n_unsent := _n_due(load, delay) - tally.answered.total() - tally.failed.total()
+    ):
         tally.errors["NOT_SENT"] = n_unsent
     return tally
 
@@ -115,7 +125,11 @@ def _n_due(load: Load, delay: float) -> int:
 
 def _offsets(load: Load, delay: float) -> Iterator[float | None]:
     """When each call is due. None is at once."""
-    return (delay + number / load.rate for number in range(_n_due(load, delay))) if load.rate else repeat(None)
+    return (
+        (delay + number / load.rate for number in range(_n_due(load, delay)))
+        if load.rate
+        else repeat(None)
+    )
 
 
 def _run_in_child(barrier: Any, pipe: Any, *arguments: Any) -> None:
@@ -135,7 +149,9 @@ def run(connection: Connection, requests: list[Request], load: Load) -> Tally:
         share = replace(load, callers=n_callers, rate=load.rate and load.rate / n_processes)
         reader, writer = context.Pipe(duplex=False)
         arguments = barrier, writer, connection, requests[number:] + requests[:number], share
-        context.Process(target=_run_in_child, args=(*arguments, number / (load.rate or math.inf)), daemon=True).start()
+        context.Process(
+            target=_run_in_child, args=(*arguments, number / (load.rate or math.inf)), daemon=True
+        ).start()
         writer.close()
         pipes.append(reader)
     try:

@@ -22,12 +22,21 @@ _MOST_ROWS, _MOST_CELLS = 10_000, 1 << 23
 
 
 def requests_for(
-    model: Model, rows_a_call: int = 1, k: int | None = None, source: Any = None, stored: bool = False
+    model: Model,
+    rows_a_call: int = 1,
+    k: int | None = None,
+    source: Any = None,
+    stored: bool = False,
 ) -> list[Request]:
     """`source` is a file's path, or rows. One call is made, so that a mistake shows before the load."""
-    builder, wanted = ModelRequests(info := model.info()), max(1, min(_MOST_ROWS, _MOST_CELLS // info.n_features))
+    builder, wanted = (
+        ModelRequests(info := model.info()),
+        max(1, min(_MOST_ROWS, _MOST_CELLS // info.n_features)),
+    )
     if stored and (source is not None or info.pca):
-        raise InvalidInputError("stored rows cannot be used beside a file, or from a model with pca")
+        raise InvalidInputError(
+            "stored rows cannot be used beside a file, or from a model with pca"
+        )
     if isinstance(source, Path):
         source = _read(source, info, wanted)
     elif source is None:
@@ -38,7 +47,10 @@ def requests_for(
     table, starts = parsed.sound(), range(0, max(1, n_rows - rows_a_call + 1), rows_a_call)
     model.predict(take_rows(table, slice(1)), k=k)
     batches = (take_rows(table, np.arange(start, start + rows_a_call) % n_rows) for start in starts)
-    return [[query.SerializeToString() for query in builder.queries(batch, {"k": k})] for batch in batches]
+    return [
+        [query.SerializeToString() for query in builder.queries(batch, {"k": k})]
+        for batch in batches
+    ]
 
 
 def _generated(info: ModelInfo, n_rows: int) -> Table:
@@ -72,17 +84,26 @@ def _records(lines: Iterator[str], info: ModelInfo) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(islice(lines, 100), 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter), [])
-            if len(matched := match_names(info.features, dict.fromkeys(header))) < len(info.features):
+            if len(matched := match_names(info.features, dict.fromkeys(header))) < len(
+                info.features
+            ):
                 continue
             for cells in (reader := csv.reader(lines, delimiter=delimiter)):
                 if any(map(str.strip, cells)):
                     where = f"line {number + reader.line_num}"
                     if len(cells) != len(header):
-                        raise ValueError(f"{where} has {len(cells)} cells, and the header {len(header)}")
+                        raise ValueError(
+                            f"{where} has {len(cells)} cells, and the header {len(header)}"
+                        )
                     row = dict(zip(header, map(str.strip, cells), strict=True))
-                    yield {name: _cell(row[own], info.roles[name], where) for name, own in matched.items()}
+                    yield {
+                        name: _cell(row[own], info.roles[name], where)
+                        for name, own in matched.items()
+                    }
             return
-    raise ValueError(f"no header names the model's features: {', '.join(map(repr, info.features))[:300]}")
+    raise ValueError(
+        f"no header names the model's features: {', '.join(map(repr, info.features))[:300]}"
+    )
 
 
 def _cell(text: str, role: str, where: str) -> Any:

@@ -19,12 +19,18 @@ class Tally:
     """By status code. ROW_ERROR is an answer with a failed row, and NOT_SENT a call that found no free caller."""
 
     def count(self, latency: float, error: str = "") -> None:
-        (self.failed if error else self.answered)[math.ceil(math.log(max(latency, 1e-6)) / _STEP)] += 1
+        (self.failed if error else self.answered)[
+            math.ceil(math.log(max(latency, 1e-6)) / _STEP)
+        ] += 1
         if error:
             self.errors[error] += 1
 
     def __add__(self, other: "Tally") -> "Tally":
-        counts = self.answered + other.answered, self.failed + other.failed, self.errors + other.errors
+        counts = (
+            self.answered + other.answered,
+            self.failed + other.failed,
+            self.errors + other.errors,
+        )
         return Tally(max(self.seconds, other.seconds), *counts)
 
     def summary(self, rows_a_call: int = 1) -> dict[str, float]:
@@ -45,9 +51,20 @@ class Tally:
     def lines(self, rows_a_call: int) -> list[str]:
         summary = self.summary(rows_a_call)
         totals = "{calls:,} calls in {seconds:.1f} s: {calls_per_second:,.1f} calls/s, {rows_per_second:,.0f} rows/s"
-        latencies = [f"{name[:-3]} {value:,.2f} ms" for name, value in summary.items() if name.endswith("_ms")]
-        errors = ", ".join(f"{code} {count:,}" for code, count in self.errors.most_common()) or "none"
-        return [totals.format_map(summary), "  ".join(latencies), *self._histogram(), f"errors: {errors}"]
+        latencies = [
+            f"{name[:-3]} {value:,.2f} ms"
+            for name, value in summary.items()
+            if name.endswith("_ms")
+        ]
+        errors = (
+            ", ".join(f"{code} {count:,}" for code, count in self.errors.most_common()) or "none"
+        )
+        return [
+            totals.format_map(summary),
+            "  ".join(latencies),
+            *self._histogram(),
+            f"errors: {errors}",
+        ]
 
     def _histogram(self) -> list[str]:
         if not self.answered:
@@ -70,4 +87,6 @@ def _milliseconds(bucket: int) -> float:
 def _percentile(counts: Counter[int], level: float) -> float:
     buckets, wanted = sorted(counts), counts.total() * level / 100
     running = accumulate(counts[bucket] for bucket in buckets)
-    return _milliseconds(next(bucket for bucket, so_far in zip(buckets, running, strict=True) if so_far >= wanted))
+    return _milliseconds(
+        next(bucket for bucket, so_far in zip(buckets, running, strict=True) if so_far >= wanted)
+    )

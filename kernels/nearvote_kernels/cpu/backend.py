@@ -39,7 +39,9 @@ class CpuBackend(Backend):
 
     def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
         itemsize = 8 if space.metric.unit_vectors else like.values.itemsize
-        tree_bytes = (itemsize + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)) * (space.n_values + space.n_codes)
+        tree_bytes = (itemsize + 16 / LEAF_ROWS * FAN_OUT / (FAN_OUT - 1)) * (
+            space.n_values + space.n_codes
+        )
         may_be_tree = may_be_narrow(space) or space.metric.name in _UNSCREENED
         row_bytes = max(tree_bytes * may_be_tree, len(Columns.for_screens(space, like.codes)))
         return int(n_rows * (row_bytes + 12 + 8 * space.metric.unit_vectors))
@@ -49,7 +51,9 @@ class CpuBackend(Backend):
             from ..faiss_backend import FaissIndex
 
             return FaissIndex(rows, space)
-        points = Points(Columns.remainders(space), rows.values, rows.codes, space.lengths(rows.values))
+        points = Points(
+            Columns.remainders(space), rows.values, rows.codes, space.lengths(rows.values)
+        )
         if space.metric.name in _UNSCREENED:
             return TreeIndex(rows, points)
         survey = Survey(points := replace(points, columns=Columns.for_screens(space, rows.codes)))
@@ -67,7 +71,10 @@ class _CpuIndex(Index):
     def _pack_table(self, order: Array) -> Packed:
         rows, space = self.rows, self.space
         return TABLE.pack(
-            **{name: getattr(space, name) for name in ("weights", "origin", "factors", "costs", "shares", "divisor")},
+            **{
+                name: getattr(space, name)
+                for name in ("weights", "origin", "factors", "costs", "shares", "divisor")
+            },
             values=rows.values.view(np.uint8),
             lengths=self.lengths,
             codes=rows.codes,
@@ -87,7 +94,9 @@ class _CpuIndex(Index):
 
     def _search(self, queries: Queries, k: int, live: Live | None) -> Neighbors:
         run = partial(self._run, live, copy_limit(queries, k, live))
-        return self._prefilter.search(self, queries, k, live, partial(ranked_as_on_host, self, live=live, search=run))
+        return self._prefilter.search(
+            self, queries, k, live, partial(ranked_as_on_host, self, live=live, search=run)
+        )
 
     @abstractmethod
     def _run(self, live: Live | None, copies: int, queries: Queries, k: int) -> Neighbors: ...
@@ -95,7 +104,9 @@ class _CpuIndex(Index):
     def _inputs(self, queries: Queries, live: Live | None, copies: int) -> tuple[Any, ...]:
         """The first of `best.BATCH_TYPES`. An answer's arrays are the rest."""
         return (
-            self._columns.of(self.space.points(queries.values).astype(np.float64, copy=False), queries.codes),
+            self._columns.of(
+                self.space.points(queries.values).astype(np.float64, copy=False), queries.codes
+            ),
             queries.codes,
             _NO_RANGES if queries.filter is None else np.stack(queries.filter, axis=2),
             _NO_LIMITS if queries.limits is None else queries.limits,
@@ -105,7 +116,11 @@ class _CpuIndex(Index):
 
 
 def _blank(n_queries: int, k: int) -> tuple[Array, Array, Array]:
-    return np.empty((n_queries, k)), np.empty((n_queries, k), np.int64), np.empty(n_queries, np.int64)
+    return (
+        np.empty((n_queries, k)),
+        np.empty((n_queries, k), np.int64),
+        np.empty(n_queries, np.int64),
+    )
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -120,7 +135,9 @@ class TreeIndex(_CpuIndex):
         super().__init__(rows, points)
         tree = build_tree(points, count_copies(rows), LEAF_ROWS, FAN_OUT)
         members = tree.order.reshape(-1, LEAF_ROWS)
-        leaves = _aligned((len(members), len(points.columns), LEAF_ROWS), points.take(slice(0)).dtype)
+        leaves = _aligned(
+            (len(members), len(points.columns), LEAF_ROWS), points.take(slice(0)).dtype
+        )
         boxes = _aligned(tree.boxes.shape, np.float64)
         boxes[...] = tree.boxes
 
@@ -147,7 +164,10 @@ class TreeIndex(_CpuIndex):
             walk(table, tree, _ALL_QUERIES, *inputs, *answer)
             return Neighbors(*answer)
         homes = np.empty(n_queries, np.int64)
-        run_all(lambda part: find_homes(table, tree, inputs[0][part], homes[part]), blocks(n_queries, 4096))
+        run_all(
+            lambda part: find_homes(table, tree, inputs[0][part], homes[part]),
+            blocks(n_queries, 4096),
+        )
         order = np.argsort(homes)
         shares = blocks(n_queries, -(-n_queries // (4 * N_THREADS)))
         run_all(lambda share: walk(table, tree, order[share], *inputs, *answer), shares)
@@ -199,14 +219,34 @@ class ShellsIndex(_CpuIndex):
         n_queries = len(queries.values)
         block_queries, n_parts = self._share_out(n_queries, k)
         table, shells = self._table.address, self._shells.address
-        inputs, answers = self._inputs(queries, live, copies), [_blank(n_queries, k) for _ in range(n_parts)]
+        inputs, answers = (
+            self._inputs(queries, live, copies),
+            [_blank(n_queries, k) for _ in range(n_parts)],
+        )
 
         def run(task: tuple[slice, int]) -> None:
             block, part = task
-            sweep(table, shells, np.arange(block.start, block.stop), part, n_parts, *inputs, *answers[part])
+            sweep(
+                table,
+                shells,
+                np.arange(block.start, block.stop),
+                part,
+                n_parts,
+                *inputs,
+                *answers[part],
+            )
 
-        run_all(run, [(block, part) for block in blocks(n_queries, block_queries) for part in range(n_parts)])
-        return Neighbors(*answers[0]) if n_parts == 1 else merge([Neighbors(*a) for a in answers], k)
+        run_all(
+            run,
+            [
+                (block, part)
+                for block in blocks(n_queries, block_queries)
+                for part in range(n_parts)
+            ],
+        )
+        return (
+            Neighbors(*answers[0]) if n_parts == 1 else merge([Neighbors(*a) for a in answers], k)
+        )
 
     def _share_out(self, n_queries: int, k: int) -> tuple[int, int]:
         """(Queries in a block, parts into which the tiles are split.)"""

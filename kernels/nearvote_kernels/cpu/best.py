@@ -60,12 +60,18 @@ table_at, new_batch = TABLE.at, BATCH.new
 
 
 @inlined
-def open_batch(batch: Record, parts: tuple[Array, Array, Array, Array, Array, int, Array, Array, Array]) -> None:
+def open_batch(
+    batch: Record, parts: tuple[Array, Array, Array, Array, Array, int, Array, Array, Array]
+) -> None:
     points, codes, ranges, limits, live, batch.copy_limit, keys, rows, verified = parts
     batch.points, batch.codes, batch.ranges = start_of(points), start_of(codes), start_of(ranges)
     batch.limits, batch.live = start_of(limits), recast(start_of(live), np.uint8)
     batch.keys, batch.rows, batch.verified = start_of(keys), start_of(rows), start_of(verified)
-    batch.has_filter, batch.has_limits, batch.has_live = ranges.size > 0, limits.size > 0, live.size > 0
+    batch.has_filter, batch.has_limits, batch.has_live = (
+        ranges.size > 0,
+        limits.size > 0,
+        live.size > 0,
+    )
     batch.k = keys.shape[1]
 
 
@@ -110,7 +116,9 @@ def numeric_key(table: Record, row: int, query: Pointer, spare: Pointer) -> floa
     """The key of space.py, bit for bit, before the categories. `spare` has room for 8 doubles."""
     start = row * table.n_values
     if table.is_double:
-        return _fold_values(table, advance(recast(table.values, np.float64), start), row, query, spare)
+        return _fold_values(
+            table, advance(recast(table.values, np.float64), start), row, query, spare
+        )
     return _fold_values(table, advance(recast(table.values, np.float32), start), row, query, spare)
 
 
@@ -121,7 +129,9 @@ def is_eligible(table: Record, batch: Record, query: int, row: int) -> bool:
     if batch.has_filter:
         for t in range(table.n_tags):
             allowed = advance(batch.ranges, 3 * (query * table.n_tags + t))
-            if (allowed[0] <= table.tags[row * table.n_tags + t] <= allowed[1]) == (allowed[2] != 0):
+            if (allowed[0] <= table.tags[row * table.n_tags + t] <= allowed[1]) == (
+                allowed[2] != 0
+            ):
                 return False
     return True
 
@@ -160,11 +170,18 @@ def _mean_over_present(table: Record, batch: Record, query: int, row: int, key: 
     shared = 0.0
     for c in range(table.n_values):
         at = row * table.n_values + c
-        value = recast(table.values, np.float64)[at] if table.is_double else recast(table.values, np.float32)[at]
+        value = (
+            recast(table.values, np.float64)[at]
+            if table.is_double
+            else recast(table.values, np.float32)[at]
+        )
         if not np.isnan(value - batch.points[query * table.n_columns + c]):
             shared += table.shares[c]
     for c in range(table.n_codes):
-        code, query_code = table.codes[row * table.n_codes + c], batch.codes[query * table.n_codes + c]
+        code, query_code = (
+            table.codes[row * table.n_codes + c],
+            batch.codes[query * table.n_codes + c],
+        )
         if code != MISSING_CODE and query_code != MISSING_CODE:
             shared += table.shares[table.n_values + c]
             key += table.costs[c] * (code != query_code)
@@ -179,7 +196,9 @@ def consider(table: Record, batch: Record, query: int, row: int, key: float, bou
     else:
         for c in range(table.n_codes):
             if table.codes[row * table.n_codes + c] != batch.codes[query * table.n_codes + c]:
-                key = max(key, table.costs[c]) if table.family == CHEBYSHEV else key + table.costs[c]
+                key = (
+                    max(key, table.costs[c]) if table.family == CHEBYSHEV else key + table.costs[c]
+                )
     keys, rows = advance(batch.keys, query * batch.k), advance(batch.rows, query * batch.k)
     if key <= bound and _precedes(key, row, keys[0], rows[0]):
         replace_worst(keys, rows, batch.k, key, row)

@@ -44,6 +44,10 @@ def powered_key(table: Record, row: int, point: Pointer) -> float:
     key = 0.0
     for c in range(table.n_values):
         at = row * table.n_values + c
-        value = recast(table.values, np.float64)[at] if table.is_double else recast(table.values, np.float32)[at]
+        value = (
+            recast(table.values, np.float64)[at]
+            if table.is_double
+            else recast(table.values, np.float32)[at]
+        )
         key += abs((value - point[c]) * table.weights[c]) ** table.degree
     return key

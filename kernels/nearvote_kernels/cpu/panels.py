@@ -34,7 +34,9 @@ def _avx2(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     shorts = ir.VectorType(_I16, 16)
     operands = _as_lanes(builder, rows, _I8), _as_lanes(builder, query, _I8)
     pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *operands)
-    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, shorts([1] * 16)))
+    return builder.add(
+        sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, shorts([1] * 16))
+    )
 
 
 def _sdot(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
@@ -44,10 +46,15 @@ def _sdot(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
 
 def _portable(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     n_bytes = 4 * sums.type.count
-    wide = [builder.sext(_as_lanes(builder, v, _I8), ir.VectorType(I32, n_bytes)) for v in (rows, query)]
+    wide = [
+        builder.sext(_as_lanes(builder, v, _I8), ir.VectorType(I32, n_bytes)) for v in (rows, query)
+    ]
     products = builder.mul(*wide)
     for first in (0, 1):
-        even, odd = (shuffle(builder, products, list(range(i, n_bytes, 4))) for i in (2 * first, 2 * first + 1))
+        even, odd = (
+            shuffle(builder, products, list(range(i, n_bytes, 4)))
+            for i in (2 * first, 2 * first + 1)
+        )
         sums = builder.add(sums, builder.add(even, odd))
     return sums
 
@@ -81,11 +88,15 @@ INSTRUCTIONS = next(choice for choice in _BEST_FIRST if choice.feature in _FEATU
 PANEL_ROWS = INSTRUCTIONS.lanes * INSTRUCTIONS.vectors
 
 
-def _add_dots(builder: Any, sums: list[list[Any]], rows: list[Any], queries: list[Any], word: Any) -> None:
+def _add_dots(
+    builder: Any, sums: list[list[Any]], rows: list[Any], queries: list[Any], word: Any
+) -> None:
     for query_sums, query in zip(sums, queries, strict=True):
         codes = broadcast(builder, builder.load(builder.gep(query, [word])), INSTRUCTIONS.lanes)
         for total, row in zip(query_sums, rows, strict=True):
-            builder.store(INSTRUCTIONS.multiply_add(builder, builder.load(total), row, codes), total)
+            builder.store(
+                INSTRUCTIONS.multiply_add(builder, builder.load(total), row, codes), total
+            )
 
 
 def _add_differences(
@@ -95,12 +106,19 @@ def _add_differences(
     scales = broadcast(builder, scale, ints.count)
     flip = broadcast(builder, I32(-0x7F7F7F80 if INSTRUCTIONS.row_offset else 0), ints.count)
     with cgutils.for_range(builder, I32(4)) as byte:
-        shift = broadcast(builder, builder.sub(I32(24), builder.mul(byte.index, I32(8))), ints.count)
-        codes = [builder.ashr(builder.shl(builder.xor(row, flip), shift), ints([24] * ints.count)) for row in rows]
+        shift = broadcast(
+            builder, builder.sub(I32(24), builder.mul(byte.index, I32(8))), ints.count
+        )
+        codes = [
+            builder.ashr(builder.shl(builder.xor(row, flip), shift), ints([24] * ints.count))
+            for row in rows
+        ]
         values = [builder.fmul(builder.sitofp(code, floats), scales) for code in codes]
         column = builder.add(builder.mul(word, I64(4)), builder.zext(byte.index, I64))
         for query_sums, query in zip(sums, queries, strict=True):
-            target = builder.bitcast(broadcast(builder, builder.load(builder.gep(query, [column])), ints.count), floats)
+            target = builder.bitcast(
+                broadcast(builder, builder.load(builder.gep(query, [column])), ints.count), floats
+            )
             for total, value in zip(query_sums, values, strict=True):
                 term = absolute(builder, builder.fsub(value, target))
                 added = builder.fadd(builder.bitcast(builder.load(total), floats), term)
@@ -124,17 +142,26 @@ def score_panel(
 
     The first two arguments are constants. Query i starts at `query_words[offsets[i]]`.
     """
-    lanes, count, manhattan = INSTRUCTIONS.lanes, n_queries.literal_value, is_manhattan.literal_value
+    lanes, count, manhattan = (
+        INSTRUCTIONS.lanes,
+        n_queries.literal_value,
+        is_manhattan.literal_value,
+    )
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         _, _, panel, n_words, scale, query_words, offsets, thresholds, scores = arguments
         zero, vectors = ir.VectorType(I32, lanes)(None), range(INSTRUCTIONS.vectors)
-        queries = [builder.gep(query_words, [builder.load(builder.gep(offsets, [I64(i)]))]) for i in range(count)]
+        queries = [
+            builder.gep(query_words, [builder.load(builder.gep(offsets, [I64(i)]))])
+            for i in range(count)
+        ]
         sums = [[cgutils.alloca_once_value(builder, zero) for _ in vectors] for _ in queries]
         builder.assume(builder.icmp_signed(">", n_words, I64(0)))
         with cgutils.for_range(builder, n_words) as word:
             start = builder.gep(panel, [builder.mul(word.index, I64(PANEL_ROWS))])
-            rows = [read(builder, builder.gep(start, [I64(v * lanes)]), I32, lanes) for v in vectors]
+            rows = [
+                read(builder, builder.gep(start, [I64(v * lanes)]), I32, lanes) for v in vectors
+            ]
             if manhattan:
                 _add_differences(builder, sums, rows, queries, word.index, scale)
             else:
@@ -144,12 +171,16 @@ def score_panel(
         results = [[finish(builder.load(total)) for total in query_sums] for query_sums in sums]
         passing = []
         for i, query_scores in enumerate(results):
-            highest = reduce(lambda a, b: builder.select(builder.icmp_signed(">", a, b), a, b), query_scores)
+            highest = reduce(
+                lambda a, b: builder.select(builder.icmp_signed(">", a, b), a, b), query_scores
+            )
             threshold = broadcast(builder, builder.load(builder.gep(thresholds, [I64(i)])), lanes)
             passing.append(builder.icmp_signed(">=", highest, threshold))
         is_hit = builder.icmp_unsigned("!=", as_bits(builder, reduce(builder.or_, passing)), I64(0))
         with builder.if_then(is_hit, likely=False):
-            for i, vector in enumerate(vector for query_scores in results for vector in query_scores):
+            for i, vector in enumerate(
+                vector for query_scores in results for vector in query_scores
+            ):
                 write(builder, builder.gep(scores, [I64(i * lanes)]), vector)
         return is_hit
 
@@ -163,6 +194,8 @@ def rows_at_least(_typing: Any, scores: Any, threshold: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector = read(builder, arguments[0], I32, PANEL_ROWS)
-        return as_bits(builder, builder.icmp_signed(">=", vector, broadcast(builder, arguments[1], PANEL_ROWS)))
+        return as_bits(
+            builder, builder.icmp_signed(">=", vector, broadcast(builder, arguments[1], PANEL_ROWS))
+        )
 
     return types.int64(scores, types.int32), generate

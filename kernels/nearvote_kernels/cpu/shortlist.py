@@ -48,12 +48,16 @@ def open_list(table: Record, batch: Record, lists: Record, own: int) -> None:
 
 
 @inlined
-def add(table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float) -> None:
+def add(
+    table: Record, batch: Record, lists: Record, own: int, position: int, lower: float, upper: float
+) -> None:
     """Add an eligible row. A category mismatch would put it past `upper`, so with categories that is not used."""
     uppers = advance(lists.uppers, own * batch.k)
     if upper < uppers[0] and not table.n_codes:
         replace_worst(uppers, lists.unused_rows, batch.k, upper, 0)
-        lists.reaches[own] = min(lists.reaches[own], uppers[0] * (1 + MARGIN) + _reach_of(table, lists, 0.0))
+        lists.reaches[own] = min(
+            lists.reaches[own], uppers[0] * (1 + MARGIN) + _reach_of(table, lists, 0.0)
+        )
     at = own * lists.capacity + lists.sizes[own]
     lists.positions[at], lists.spans[2 * at], lists.spans[2 * at + 1] = position, lower, upper
     lists.sizes[own] += 1
@@ -70,7 +74,11 @@ def settle(table: Record, batch: Record, lists: Record, own: int, most_left: int
     )
     size, reach = 0, lists.reaches[own]
     for i in range(lists.sizes[own]):
-        positions[size], spans[2 * size], spans[2 * size + 1] = positions[i], spans[2 * i], spans[2 * i + 1]
+        positions[size], spans[2 * size], spans[2 * size + 1] = (
+            positions[i],
+            spans[2 * i],
+            spans[2 * i + 1],
+        )
         size += spans[2 * i] <= reach
     lists.sizes[own] = size
     if size <= most_left:
@@ -106,6 +114,8 @@ def _verify(table: Record, batch: Record, lists: Record, own: int, first: int, l
             for offset in range(0, min(row_bytes + 63, 1024), 64):
                 prefetch(advance(table.values, rows[i + _LOOK_AHEAD] * row_bytes + offset))
         if i >= first:
-            bound = consider(table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound)
+            bound = consider(
+                table, batch, query, rows[i], numeric_key(table, rows[i], point, lists.spare), bound
+            )
     batch.verified[query] += end - first
     lists.bounds[own], lists.reaches[own] = bound, min(reach, _reach_of(table, lists, bound))

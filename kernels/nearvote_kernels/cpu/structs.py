@@ -23,7 +23,9 @@ class Packed(NamedTuple):
 
 class _Reference(types.Type):  # type: ignore[misc]
     def __init__(self, fields: dict[str, Any]) -> None:
-        self.fields = {name: types.CPointer(t[0]) if isinstance(t, list) else t for name, t in fields.items()}
+        self.fields = {
+            name: types.CPointer(t[0]) if isinstance(t, list) else t for name, t in fields.items()
+        }
         super().__init__(f"struct({', '.join(fields)})")
 
     def address_of(self, context: Any, builder: Any, struct: Any, name: str) -> Any:
@@ -66,7 +68,9 @@ class Struct:
         reference = _Reference(fields)
 
         def at(_typing: Any, address: Any) -> Any:
-            return reference(types.int64), lambda _c, builder, _s, a: builder.inttoptr(a[0], cgutils.voidptr_t)
+            return reference(types.int64), lambda _c, builder, _s, a: builder.inttoptr(
+                a[0], cgutils.voidptr_t
+            )
 
         def on_stack(_context: Any, builder: Any, *_: Any) -> Any:
             words = cgutils.alloca_once(builder, cgutils.intp_t, size=len(fields))
@@ -92,7 +96,9 @@ class Struct:
 @intrinsic
 def start_of(_typing: Any, array: Any) -> Any:
     """A pointer to an array's data. An array made in compiled code must then go to `keep_alive`."""
-    return types.CPointer(array.dtype)(array), lambda c, b, _, a: c.make_array(array)(c, b, a[0]).data
+    return types.CPointer(array.dtype)(
+        array
+    ), lambda c, b, _, a: c.make_array(array)(c, b, a[0]).data
 
 
 @intrinsic

@@ -53,7 +53,11 @@ _MEMBERS = Struct(
     stride=int64,
 )
 _shells_at, _new_members, _new_lists = SHELLS.at, _MEMBERS.new, shortlist.SHORTLISTS.new
-_AT_ONCE, _LEVELS, _ROW_OFFSET = INSTRUCTIONS.queries, INSTRUCTIONS.query_levels, INSTRUCTIONS.row_offset
+_AT_ONCE, _LEVELS, _ROW_OFFSET = (
+    INSTRUCTIONS.queries,
+    INSTRUCTIONS.query_levels,
+    INSTRUCTIONS.row_offset,
+)
 _NEVER = 2**31 - 1
 _RUN = 16
 """Threads that share a sweep take turns at this many tiles."""
@@ -87,15 +91,30 @@ def _enlist(table: Record, members: Record, length: float) -> None:
         highest_bits = 0  # Integers vectorise, and order as these floats do.
         for column in range(n_columns):
             highest_bits = max(highest_bits, int(np.float64(abs(framed[column])).view(np.int64)))
-        scale = max(float(np.int64(highest_bits).view(np.float64)) * (1 + MARGIN) / _LEVELS, SMALLEST_SCALE)
-        codes, per_step, total, squares, residuals = recast(words, np.int8), 1 / scale, 0.0, 0.0, 0.0
+        scale = max(
+            float(np.int64(highest_bits).view(np.float64)) * (1 + MARGIN) / _LEVELS, SMALLEST_SCALE
+        )
+        codes, per_step, total, squares, residuals = (
+            recast(words, np.int8),
+            1 / scale,
+            0.0,
+            0.0,
+            0.0,
+        )
         for column in range(n_columns):
             steps = framed[column] * per_step
             code = np.rint(steps)
             codes[column] = np.int32(code)
-            total, squares, residuals = total + code, squares + code * code, residuals + (steps - code) ** 2
+            total, squares, residuals = (
+                total + code,
+                squares + code * code,
+                residuals + (steps - code) ** 2,
+            )
         members.scales[member], members.halves[member] = scale, per_step / 2
-        members.lengths[member], members.biases[member] = np.sqrt(squares) * scale, _ROW_OFFSET * total
+        members.lengths[member], members.biases[member] = (
+            np.sqrt(squares) * scale,
+            _ROW_OFFSET * total,
+        )
         members.errors[member] = (np.sqrt(residuals) + ERROR_PER_VALUE * np.sqrt(n_columns)) * scale
     else:
         for column in range(n_columns):
@@ -111,14 +130,23 @@ def _choose_active(table: Record, shells: Record, members: Record, tile: Pointer
     """Find each member's threshold, and list those within reach of the tile."""
     inner, outer, error = np.float64(tile[INNER]), np.float64(tile[OUTER]), np.float64(tile[ERROR])
     per_step, size, is_squared = 1 / np.float64(tile[SCALE]), members.size, table.is_squared
-    lengths, errors, reaches, least = members.lengths, members.errors, members.reaches, members.least
+    lengths, errors, reaches, least = (
+        members.lengths,
+        members.errors,
+        members.reaches,
+        members.least,
+    )
     halves, biases, inflation = members.halves, members.biases, 1 + MARGIN + shells.screen_error
     for i in range(size):
         length, widened = lengths[i], reaches[i] + errors[i] + error
         gap = max(length * (1 - MARGIN) - outer, inner * (1 - MARGIN) - length)
         if is_squared:
-            excess = (length * length + inner * inner) * (1 - MARGIN) - widened * widened * (1 + MARGIN)
-            score = np.int32(min(max(excess * (halves[i] * per_step) + biases[i] - 1, -_NEVER), _NEVER))
+            excess = (length * length + inner * inner) * (1 - MARGIN) - widened * widened * (
+                1 + MARGIN
+            )
+            score = np.int32(
+                min(max(excess * (halves[i] * per_step) + biases[i] - 1, -_NEVER), _NEVER)
+            )
         else:
             score = np.int32(-np.float32(widened * inflation).view(np.int32))
         least[i] = np.int32(_NEVER) if gap > widened * (1 + MARGIN) else score
@@ -160,24 +188,35 @@ def _take_hits(
                 continue
             if table.is_squared:
                 squares = members.lengths[member] ** 2 + length * length
-                cross = 2 * members.scales[member] * tile[SCALE] * (scores[i] - members.biases[member])
-                if squares * (1 - MARGIN) - cross > (lists.reaches[own] + error) ** 2 * (1 + MARGIN):
+                cross = (
+                    2 * members.scales[member] * tile[SCALE] * (scores[i] - members.biases[member])
+                )
+                if squares * (1 - MARGIN) - cross > (lists.reaches[own] + error) ** 2 * (
+                    1 + MARGIN
+                ):
                     continue  # The test below, without its roots.
                 lower = np.sqrt(max(squares * (1 - MARGIN) - cross, 0.0))
                 upper = np.sqrt(squares * (1 + MARGIN) - cross)
             else:
                 distance = np.float64(np.int32(-scores[i]).view(np.float32))
-                lower, upper = distance * (1 - shells.screen_error), distance * (1 + 2 * shells.screen_error)
+                lower, upper = (
+                    distance * (1 - shells.screen_error),
+                    distance * (1 + 2 * shells.screen_error),
+                )
             if lower - error > lists.reaches[own]:
                 continue
             is_restricted = batch.has_live or batch.has_filter
-            if not is_restricted or is_eligible(table, batch, lists.queries[own], table.order[start + i]):
+            if not is_restricted or is_eligible(
+                table, batch, lists.queries[own], table.order[start + i]
+            ):
                 shortlist.add(table, batch, lists, own, start + i, lower - error, upper + error)
         members.reaches[member] = lists.reaches[own]
 
 
 @compiled()
-def _sweep_tile(table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int) -> None:
+def _sweep_tile(
+    table: Record, shells: Record, batch: Record, lists: Record, members: Record, tile: int
+) -> None:
     shape = advance(shells.tiles, 4 * tile)
     n_active = _choose_active(table, shells, members, shape)
     n_words, words, scores, scale = shells.n_words, members.words, members.scores, shape[SCALE]
@@ -187,15 +226,21 @@ def _sweep_tile(table: Record, shells: Record, batch: Record, lists: Record, mem
             offsets, least = advance(members.offsets, first), advance(members.thresholds, first)
             count = 1 if n_active - first <= 2 else _AT_ONCE
             if table.is_squared and count > 1:
-                is_hit = score_panel(_AT_ONCE, False, panel, n_words, scale, words, offsets, least, scores)
+                is_hit = score_panel(
+                    _AT_ONCE, False, panel, n_words, scale, words, offsets, least, scores
+                )
             elif table.is_squared:
                 is_hit = score_panel(1, False, panel, n_words, scale, words, offsets, least, scores)
             elif count > 1:
-                is_hit = score_panel(_AT_ONCE, True, panel, n_words, scale, words, offsets, least, scores)
+                is_hit = score_panel(
+                    _AT_ONCE, True, panel, n_words, scale, words, offsets, least, scores
+                )
             else:
                 is_hit = score_panel(1, True, panel, n_words, scale, words, offsets, least, scores)
             if is_hit:
-                _take_hits(table, shells, batch, lists, members, start, first, min(first + count, n_active))
+                _take_hits(
+                    table, shells, batch, lists, members, start, first, min(first + count, n_active)
+                )
             first += count
 
 
@@ -207,10 +252,18 @@ def _allocate(
     lists.capacity = 6 * batch.k + 256
     members.stride = shells.n_words * (1 if table.is_squared else 4)
     room = n_lists + _AT_ONCE + 8
-    wholes, reals, smalls = np.empty((4, room), np.int64), np.empty((9, room)), np.empty((2, room), np.int32)
+    wholes, reals, smalls = (
+        np.empty((4, room), np.int64),
+        np.empty((9, room)),
+        np.empty((2, room), np.int32),
+    )
     lists.sizes, members.lists = start_of(wholes[0]), start_of(wholes[1])
     members.active, members.offsets = start_of(wholes[2]), start_of(wholes[3])
-    lists.bounds, lists.reaches, lists.spare = start_of(reals[0]), start_of(reals[1]), start_of(reals[2])
+    lists.bounds, lists.reaches, lists.spare = (
+        start_of(reals[0]),
+        start_of(reals[1]),
+        start_of(reals[2]),
+    )
     members.lengths, members.errors, members.scales = (
         start_of(reals[3]),
         start_of(reals[4]),
@@ -229,8 +282,15 @@ def _allocate(
         np.empty(n_lists * batch.k),
     )
     unused_rows, framed = np.zeros(batch.k, np.int64), np.empty(table.n_columns)
-    words, scores = np.zeros(n_lists * members.stride, np.int32), np.empty(_AT_ONCE * PANEL_ROWS, np.int32)
-    lists.positions, lists.spans, lists.uppers = start_of(positions), start_of(spans), start_of(uppers)
+    words, scores = (
+        np.zeros(n_lists * members.stride, np.int32),
+        np.empty(_AT_ONCE * PANEL_ROWS, np.int32),
+    )
+    lists.positions, lists.spans, lists.uppers = (
+        start_of(positions),
+        start_of(spans),
+        start_of(uppers),
+    )
     lists.unused_rows, members.framed = start_of(unused_rows), start_of(framed)
     members.words, members.scores = start_of(words), start_of(scores)
     return wholes, reals, smalls, positions, spans, uppers, unused_rows, framed, words, scores
@@ -276,11 +336,18 @@ def sweep(
                 point = advance(batch.points, which[own] * table.n_columns)
                 length = _frame(table, shells, point, cell, members.framed)
                 if length * (1 - MARGIN) - shells.radii[cell] <= lists.reaches[own]:
-                    members.lists[members.size], members.reaches[members.size] = own, lists.reaches[own]
+                    members.lists[members.size], members.reaches[members.size] = (
+                        own,
+                        lists.reaches[own],
+                    )
                     _enlist(table, members, length)
-        for visit in range(shells.cell_starts[cell], shells.cell_starts[cell + 1] if members.size else 0):
+        for visit in range(
+            shells.cell_starts[cell], shells.cell_starts[cell + 1] if members.size else 0
+        ):
             tile = shells.visits[visit]
-            if (n_parts == 1 or visit // _RUN % n_parts == part) and shells.first_copy[tile] < copy_limit:
+            if (n_parts == 1 or visit // _RUN % n_parts == part) and shells.first_copy[
+                tile
+            ] < copy_limit:
                 _sweep_tile(table, shells, batch, lists, members, tile)
 
     for own in range(n_lists):

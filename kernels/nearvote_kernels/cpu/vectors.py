@@ -45,11 +45,17 @@ def shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
 
 
 def broadcast(builder: Any, value: Any, width: int) -> Any:
-    return shuffle(builder, builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0)), [0] * width)
+    return shuffle(
+        builder,
+        builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0)),
+        [0] * width,
+    )
 
 
 def read(builder: Any, pointer: Any, element: Any, width: int) -> Any:
-    return builder.load(builder.bitcast(pointer, ir.VectorType(element, width).as_pointer()), align=1)
+    return builder.load(
+        builder.bitcast(pointer, ir.VectorType(element, width).as_pointer()), align=1
+    )
 
 
 def write(builder: Any, pointer: Any, vector: Any) -> None:
@@ -69,17 +75,23 @@ def as_bits(builder: Any, flags: Any) -> Any:
 @intrinsic
 def splat(_typing: Any, value: Any, width: Any) -> Any:
     kind = _Doubles(width.literal_value)
-    return kind(types.float64, width), lambda _c, builder, _s, a: broadcast(builder, a[0], kind.width)
+    return kind(types.float64, width), lambda _c, builder, _s, a: broadcast(
+        builder, a[0], kind.width
+    )
 
 
 @intrinsic
 def splat_like(_typing: Any, value: Any, vector: Any) -> Any:
-    return vector(types.float64, vector), lambda _c, builder, _s, a: broadcast(builder, a[0], vector.width)
+    return vector(types.float64, vector), lambda _c, builder, _s, a: broadcast(
+        builder, a[0], vector.width
+    )
 
 
 @intrinsic
 def square_root(_typing: Any, vector: Any) -> Any:
-    return vector(vector), lambda _c, builder, _s, a: call(builder, f"llvm.sqrt.v{vector.width}f64", a[0].type, a[0])
+    return vector(vector), lambda _c, builder, _s, a: call(
+        builder, f"llvm.sqrt.v{vector.width}f64", a[0].type, a[0]
+    )
 
 
 @intrinsic
@@ -89,7 +101,11 @@ def load(_typing: Any, pointer: Any, width: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector = read(builder, arguments[0], context.get_value_type(pointer.dtype), kind.width)
-        return vector if pointer.dtype == types.float64 else builder.fpext(vector, context.get_value_type(kind))
+        return (
+            vector
+            if pointer.dtype == types.float64
+            else builder.fpext(vector, context.get_value_type(kind))
+        )
 
     return kind(pointer, width), generate
 
@@ -105,7 +121,9 @@ def sum_by_halves(_typing: Any, vector: Any) -> Any:
         sums = arguments[0]
         while half := sums.type.count // 2:
             lanes = list(range(2 * half))
-            sums = builder.fadd(shuffle(builder, sums, lanes[:half]), shuffle(builder, sums, lanes[half:]))
+            sums = builder.fadd(
+                shuffle(builder, sums, lanes[:half]), shuffle(builder, sums, lanes[half:])
+            )
         return builder.extract_element(sums, I32(0))
 
     return types.float64(vector), generate
@@ -121,7 +139,9 @@ def lanes_at_most(_typing: Any, vector: Any, limit: Any) -> Any:
     """A bit for each lane."""
 
     def generate(_context: Any, builder: Any, _signature: Any, a: Any) -> Any:
-        return as_bits(builder, builder.fcmp_ordered("<=", a[0], broadcast(builder, a[1], vector.width)))
+        return as_bits(
+            builder, builder.fcmp_ordered("<=", a[0], broadcast(builder, a[1], vector.width))
+        )
 
     return types.int64(vector, types.float64), generate
 
@@ -158,7 +178,9 @@ def _overload_operator(symbol: Callable[..., Any], instruction: str) -> None:
 
 greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-differs = _lanewise(lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
+differs = _lanewise(
+    lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type)
+)
 _overload_operator(operator.add, "fadd")
 _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")

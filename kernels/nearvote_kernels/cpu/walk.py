@@ -65,7 +65,10 @@ def _loosened(table: Record, bound: float) -> float:
 def _box_gaps(table: Record, boxes: Pointer, point: Pointer, column: int) -> Vector:
     target = splat(point[column], FAN_OUT)
     nearest = greater(target, load(advance(boxes, column * FAN_OUT), FAN_OUT))
-    return lesser(nearest, load(advance(boxes, (table.n_columns + column) * FAN_OUT), FAN_OUT)) - target
+    return (
+        lesser(nearest, load(advance(boxes, (table.n_columns + column) * FAN_OUT), FAN_OUT))
+        - target
+    )
 
 
 @inlined
@@ -74,13 +77,19 @@ def _box_keys(table: Record, tree: Record, family: int, point: Pointer) -> Vecto
     boxes, keys = advance(tree.boxes, family * 2 * table.n_columns * FAN_OUT), splat(0.0, FAN_OUT)
     if table.family == SCREENED:
         for column in range(table.n_values):
-            keys = keys + term(table, _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT))
+            keys = keys + term(
+                table,
+                _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT),
+            )
     else:
         for column in range(table.n_values):
             gaps = _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT)
             keys = combined(table, keys, least_term(table, gaps))
     for c in range(table.n_codes):
-        differs = lesser(magnitude_or_zero(_box_gaps(table, boxes, point, table.n_values + c)), splat(1.0, FAN_OUT))
+        differs = lesser(
+            magnitude_or_zero(_box_gaps(table, boxes, point, table.n_values + c)),
+            splat(1.0, FAN_OUT),
+        )
         keys = combined(table, keys, differs * splat(table.costs[c], FAN_OUT))
     return keys
 
@@ -94,7 +103,9 @@ def _gaps(leaf: Pointer, point: Pointer, column: int) -> Vector:
 def _lane(table: Record, leaf: Pointer, point: Pointer, column: int) -> Vector:
     sums = splat(0.0, LEAF_ROWS)
     while column < table.n_values:
-        sums = sums + term(table, _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS))
+        sums = sums + term(
+            table, _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS)
+        )
         column += LANES
     return sums
 
@@ -105,7 +116,9 @@ def _quarter(table: Record, leaf: Pointer, point: Pointer, lane: int) -> Vector:
 
 
 @inlined
-def _leaf_hits(table: Record, leaf: Pointer, point: Pointer, bound: float, numeric_keys: Pointer) -> int:
+def _leaf_hits(
+    table: Record, leaf: Pointer, point: Pointer, bound: float, numeric_keys: Pointer
+) -> int:
     """A bit for each row that may be within the bound. Stores their keys, before the categories."""
     if table.family == SCREENED:
         even = _quarter(table, leaf, point, 0) + _quarter(table, leaf, point, 2)
@@ -123,7 +136,9 @@ def _leaf_hits(table: Record, leaf: Pointer, point: Pointer, bound: float, numer
     store(numeric_keys, keys)
     for column in range(table.n_values, table.n_columns):
         differs = lesser(magnitude_or_zero(_gaps(leaf, point, column)), splat(1.0, LEAF_ROWS))
-        keys = combined(table, keys, differs * splat(table.costs[column - table.n_values], LEAF_ROWS))
+        keys = combined(
+            table, keys, differs * splat(table.costs[column - table.n_values], LEAF_ROWS)
+        )
     return lanes_at_most(keys, bound) if table.n_codes else hits
 
 
@@ -131,12 +146,19 @@ def _leaf_hits(table: Record, leaf: Pointer, point: Pointer, bound: float, numer
 def _open_leaf(
     table: Record, tree: Record, batch: Record, query: int, leaf: int, bound: float, spare: Pointer
 ) -> float:
-    point, start = advance(batch.points, query * table.n_columns), leaf * table.n_columns * LEAF_ROWS
+    point, start = (
+        advance(batch.points, query * table.n_columns),
+        leaf * table.n_columns * LEAF_ROWS,
+    )
     loose = _loosened(table, bound)
     if tree.is_double:
-        hits = _leaf_hits(table, advance(recast(tree.leaves, np.float64), start), point, loose, spare)
+        hits = _leaf_hits(
+            table, advance(recast(tree.leaves, np.float64), start), point, loose, spare
+        )
     else:
-        hits = _leaf_hits(table, advance(recast(tree.leaves, np.float32), start), point, loose, spare)
+        hits = _leaf_hits(
+            table, advance(recast(tree.leaves, np.float32), start), point, loose, spare
+        )
     batch.verified[query] += LEAF_ROWS
     while hits:
         i = lowest_bit(hits)
@@ -153,7 +175,9 @@ def _open_leaf(
 def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
     if level:
         n_bytes = 16 * table.n_columns * FAN_OUT
-        start = advance(recast(tree.boxes, np.uint8), (tree.level_starts[level - 1] + node) * n_bytes)
+        start = advance(
+            recast(tree.boxes, np.uint8), (tree.level_starts[level - 1] + node) * n_bytes
+        )
     else:
         n_bytes = (8 if tree.is_double else 4) * table.n_columns * LEAF_ROWS
         start = advance(tree.leaves, node * n_bytes)
@@ -162,20 +186,32 @@ def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
 
 
 @inlined
-def _may_pass(table: Record, tree: Record, batch: Record, query: int, family: int, child: int) -> bool:
+def _may_pass(
+    table: Record, tree: Record, batch: Record, query: int, family: int, child: int
+) -> bool:
     """Whether the tags under a node leave room for a row that passes the query's filter."""
     for t in range(table.n_tags):
         allowed = advance(batch.ranges, 3 * (query * table.n_tags + t))
         corner = advance(tree.tag_boxes, (2 * family * table.n_tags + t) * FAN_OUT + child)
         low, high = corner[0], corner[table.n_tags * FAN_OUT]
-        if allowed[0] <= low and high <= allowed[1] if allowed[2] else high < allowed[0] or allowed[1] < low:
+        if (
+            allowed[0] <= low and high <= allowed[1]
+            if allowed[2]
+            else high < allowed[0] or allowed[1] < low
+        ):
             return False
     return True
 
 
 @compiled()
 def _walk_one(
-    table: Record, tree: Record, batch: Record, query: int, nodes: Pointer, boxes: Pointer, spare: Pointer
+    table: Record,
+    tree: Record,
+    batch: Record,
+    query: int,
+    nodes: Pointer,
+    boxes: Pointer,
+    spare: Pointer,
 ) -> None:
     """`nodes` and `boxes` are a stack of (node, level) and of box keys. Leaves are on level 0."""
     point = advance(batch.points, query * table.n_columns)
@@ -207,7 +243,10 @@ def _walk_one(
             while place > first_sibling and boxes[place - 1] <= spare[child]:
                 nodes[place], boxes[place] = nodes[place - 1], boxes[place - 1]
                 place -= 1
-            nodes[place], boxes[place] = (node * FAN_OUT + child) << _LEVEL_BITS | level - 1, spare[child]
+            nodes[place], boxes[place] = (
+                (node * FAN_OUT + child) << _LEVEL_BITS | level - 1,
+                spare[child],
+            )
             size += 1
     finish(batch, query)
 

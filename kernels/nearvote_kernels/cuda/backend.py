@@ -17,12 +17,16 @@ class CudaBackend(Backend):
 
     def __init__(self, checked: bool = True) -> None:
         self.device = Device()
-        self.description = f"{self.device.name}, {self.device.free_bytes / 2**30:.1f} GiB for models"
+        self.description = (
+            f"{self.device.name}, {self.device.free_bytes / 2**30:.1f} GiB for models"
+        )
         if checked:
             try:
                 check_kernels(self._build)
             except (cupy.cuda.compiler.CompileException, MemoryError) as error:
-                raise BackendUnavailableError(f"the kernels cannot run on {self.device.name}: {error}") from error
+                raise BackendUnavailableError(
+                    f"the kernels cannot run on {self.device.name}: {error}"
+                ) from error
 
     def host_bytes(self, n_rows: int, space: Space, like: Rows) -> int:
         return n_rows * (9 + 8 * space.metric.unit_vectors)

@@ -41,7 +41,8 @@ class Lane:
     def receive(self, *arrays: Any) -> list[Array]:
         """Copy arrays to the host and wait for the stream."""
         received = [
-            array.get(self.stream, out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False) for array in arrays
+            array.get(self.stream, out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+            for array in arrays
         ]
         self.stream.synchronize()
         self._in_flight.clear()
@@ -57,7 +58,9 @@ class Device:
             raise BackendUnavailableError(f"no usable GPU: {error}") from error
         self.name: str = properties["name"].decode()
         if (properties["major"], properties["minor"]) < _OLDEST_CAPABILITY:
-            raise BackendUnavailableError(f"{self.name} is too old: compute capability 7.5 is needed")
+            raise BackendUnavailableError(
+                f"{self.name} is too old: compute capability 7.5 is needed"
+            )
         self.n_processors: int = properties["multiProcessorCount"]
         self.scratch_bytes: int = min(free_bytes // 32, 512 << 20)
         """For each lane, for one build, and once more for the allocator's slack."""
@@ -65,14 +68,18 @@ class Device:
         """What indexes may still take."""
         self.fault: str | None = None
         self.build_lock = threading.Lock()
-        self._ledger_lock = threading.RLock()  # Re-entrant, since garbage collection releases memory.
+        self._ledger_lock = (
+            threading.RLock()
+        )  # Re-entrant, since garbage collection releases memory.
         self._lanes: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for _ in range(N_LANES):
             self._lanes.put(Lane())
         self._modules: dict[str, dict[str, Kernel]] = {}
 
     def kernels(self, metric: Metric, is_double: bool) -> dict[str, Kernel]:
-        return self._module(source.common_source()) | self._module(source.metric_source(metric, is_double))
+        return self._module(source.common_source()) | self._module(
+            source.metric_source(metric, is_double)
+        )
 
     def _module(self, code: str) -> dict[str, Kernel]:
         if code not in self._modules:
@@ -99,7 +106,9 @@ class Device:
         except MemoryError as error:
             raise OutOfMemoryError(f"{self.name} is out of memory: {error}") from error
         except _CUDA_ERRORS as error:
-            if error.status == 2:  # Out of memory, in both the runtime's and the driver's numbering.
+            if (
+                error.status == 2
+            ):  # Out of memory, in both the runtime's and the driver's numbering.
                 raise OutOfMemoryError(f"{self.name} is out of memory: {error}") from error
             self.fault = f"{self.name} has failed: {error}"
             raise DeviceFaultError(self.fault) from error
@@ -132,5 +141,7 @@ def map_from_host(array: Array) -> tuple[Array, Any]:
     pinned = np.frombuffer(pointer, array.dtype, array.size).reshape(array.shape)
     pinned[...] = array
     # With unified addressing, which every 64-bit system has, the device uses the host's address.
-    mapped = cupy.cuda.UnownedMemory(pointer.ptr, array.nbytes, pointer, cupy.cuda.runtime.getDevice())
+    mapped = cupy.cuda.UnownedMemory(
+        pointer.ptr, array.nbytes, pointer, cupy.cuda.runtime.getDevice()
+    )
     return pinned, cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(mapped, 0))

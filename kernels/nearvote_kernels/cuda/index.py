@@ -37,7 +37,9 @@ class CudaIndex(Index):
         search = partial(self._search_on_device, live=live, copies=copy_limit(queries, k, live))
         return ranked_as_on_host(self, queries, k, live, search)
 
-    def _search_on_device(self, queries: Queries, k: int, live: Live | None, copies: int) -> Neighbors:
+    def _search_on_device(
+        self, queries: Queries, k: int, live: Live | None, copies: int
+    ) -> Neighbors:
         answer = Neighbors.none(len(queries), k)
         bounds = queries.bounds()
         homes = self._homes(queries)
@@ -52,7 +54,14 @@ class CudaIndex(Index):
             spans = None if homes is None else self._spans(homes[which], plan.seed_rows)
             with self._device.lane() as lane:
                 search = BatchSearch(
-                    self.resident, lane, self._device.n_processors, batch, k, plan.capacity, mask, copies
+                    self.resident,
+                    lane,
+                    self._device.n_processors,
+                    batch,
+                    k,
+                    plan.capacity,
+                    mask,
+                    copies,
                 )
                 found, overflowed[which] = search.run(self.methods[attempt], plan, spans)
                 if overflowed[which].any():
@@ -63,7 +72,11 @@ class CudaIndex(Index):
         for attempt in range(len(self.methods)):
             plan = plan_search(self.resident.n_positions, len(pending), k, is_retry=attempt > 0)
             size = batch_queries(plan, k, self._bytes_per_query, self._device.scratch_bytes)
-            run_all(partial(run, attempt), [pending[block] for block in blocks(len(pending), size)], N_LANES)
+            run_all(
+                partial(run, attempt),
+                [pending[block] for block in blocks(len(pending), size)],
+                N_LANES,
+            )
             pending = pending[overflowed[pending]]
             if not len(pending):
                 return answer
@@ -73,7 +86,9 @@ class CudaIndex(Index):
         layout = self.resident.layout
         if layout is None or len(layout.cells.centres) == 1:
             return None
-        return layout.cells.nearest(self.resident.columns.of(self.space.points(queries.values), queries.codes))
+        return layout.cells.nearest(
+            self.resident.columns.of(self.space.points(queries.values), queries.codes)
+        )
 
     def _spans(self, homes: Array, seed_rows: int) -> Array:
         assert self.resident.layout is not None
@@ -100,7 +115,12 @@ class CudaIndex(Index):
         def fill(piece: tuple[slice, slice]) -> None:
             with self._device.lane() as lane:
                 keys[piece] = BatchSearch(
-                    self.resident, lane, self._device.n_processors, queries[piece[0]], k=0, capacity=0
+                    self.resident,
+                    lane,
+                    self._device.n_processors,
+                    queries[piece[0]],
+                    k=0,
+                    capacity=0,
                 ).key_matrix(rows[piece[1]])
 
         widths = blocks(len(rows), room // (8 * height + 8))

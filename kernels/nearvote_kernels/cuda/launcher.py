@@ -66,7 +66,9 @@ class Struct:
         if len(values) != len(fields):
             raise TypeError(f"{name} has the fields {[field.name for field in fields]}")
         self.name, self.values = name, values
-        record = tuple(f.address(values[f.name]) if f.is_pointer else values[f.name] for f in fields)
+        record = tuple(
+            f.address(values[f.name]) if f.is_pointer else values[f.name] for f in fields
+        )
         self.packed: Array = np.array([record], dtype)
 
 
@@ -80,7 +82,9 @@ class Kernel:
             raise ValueError(f"the grid {grid} is empty or too large")
         packed = tuple(map(_pack, self._parameters, arguments))
         if not len(packed) == len(arguments) == len(self._parameters):
-            raise TypeError(f"expected the arguments {[parameter.name for parameter in self._parameters]}")
+            raise TypeError(
+                f"expected the arguments {[parameter.name for parameter in self._parameters]}"
+            )
         self._function(grid, (threads or self._most_threads,), packed)
 
 

@@ -30,10 +30,20 @@ _MOST_PADDING = 128 * TILE_ROWS
 def device_bytes(rows: Rows, space: Space) -> tuple[int, int]:
     """(Bytes that must be on the card, bytes of the rows as given, which may stay on the host.)"""
     n_columns = len(Columns.for_screens(space, rows.codes))
-    code_bytes = ceil_div(n_columns, _STEP_COLUMNS) * _STEP_COLUMNS * (space.metric.is_squared and may_be_wide(space))
-    box_bytes = (space.n_values + space.n_codes) // 7 * space.metric.skips_missing  # Its tree may be of any width.
+    code_bytes = (
+        ceil_div(n_columns, _STEP_COLUMNS)
+        * _STEP_COLUMNS
+        * (space.metric.is_squared and may_be_wide(space))
+    )
+    box_bytes = (
+        (space.n_values + space.n_codes) // 7 * space.metric.skips_missing
+    )  # Its tree may be of any width.
     n_positions = len(rows) + min(_MOST_PADDING, len(rows) // 8) + TILE_ROWS
-    needed = n_positions * (code_bytes + box_bytes + BYTES_PER_ROW) + rows.codes.nbytes + rows.tags.nbytes
+    needed = (
+        n_positions * (code_bytes + box_bytes + BYTES_PER_ROW)
+        + rows.codes.nbytes
+        + rows.tags.nbytes
+    )
     return needed + 8 * n_columns * (7 + min(128, 1 + len(rows) // 1024)), rows.values.nbytes
 
 
@@ -52,7 +62,10 @@ class Resident:
             "lengths": cupy.empty(len(rows) if space.metric.unit_vectors else 0, np.float64),
             "codes": upload(rows.codes),
             "tags": upload(rows.tags),
-            **{name: upload(getattr(space, name)) for name in ("weights", "origin", "factors", "costs", "shares")},
+            **{
+                name: upload(getattr(space, name))
+                for name in ("weights", "origin", "factors", "costs", "shares")
+            },
             "divisor": space.divisor,
             "degree": space.metric.degree,
             "n_values": space.n_values,
@@ -63,7 +76,9 @@ class Resident:
         }
         lengths = fields["lengths"]
         if space.metric.unit_vectors:
-            unordered = Struct("Table", **fields, copies=None, order=None, unit=1.0, extras=None, n_columns=0)
+            unordered = Struct(
+                "Table", **fields, copies=None, order=None, unit=1.0, extras=None, n_columns=0
+            )
             self.kernels["measure_rows"]((ceil_div(len(rows), 16),), unordered, lengths, len(rows))
         self.lengths: Array = cupy.asnumpy(lengths)
 
@@ -71,10 +86,14 @@ class Resident:
         points = Points(columns, rows.values, rows.codes, self.lengths)
         copies, survey = count_copies(rows), Survey(points)
         narrow = survey.for_tree()
-        order, unit = self._code(points, copies, survey) if narrow is None else self._plant(narrow, copies)
+        order, unit = (
+            self._code(points, copies, survey) if narrow is None else self._plant(narrow, copies)
+        )
         self.n_positions, self.columns = len(order), (narrow or points).columns
         fields |= {"extras": upload(self.columns.extras), "n_columns": len(self.columns)}
-        self.table = Struct("Table", **fields, copies=upload(copies), order=upload(order), unit=unit)
+        self.table = Struct(
+            "Table", **fields, copies=upload(copies), order=upload(order), unit=unit
+        )
 
     def _place_values(self, device: Device) -> Any:
         needed, optional = device_bytes(self.rows, self.space)
@@ -116,7 +135,9 @@ class Resident:
                 padded = np.zeros((len(codes), TILE_ROWS, n_steps * _STEP_COLUMNS), np.int8)
                 padded[:, :, :n_values] = codes
                 # (tile, group, half, g, step, t, byte) -> (tile, step, group, g, t, half, byte)
-                fragments[block] = padded.reshape(-1, 8, 2, 8, n_steps, 4, 8).transpose(0, 4, 1, 3, 5, 2, 6)
+                fragments[block] = padded.reshape(-1, 8, 2, 8, n_steps, 4, 8).transpose(
+                    0, 4, 1, 3, 5, 2, 6
+                )
 
         quantise(points, layout, store)
         self.shells = Struct(

@@ -97,7 +97,9 @@ class BatchSearch:
         self._launch("key_matrix", grid, self._lane.send(rows), len(rows), keys)
         return self._lane.receive(keys)[0]
 
-    def _launch(self, name: str, grid: tuple[int, ...], *arguments: Any, threads: int | None = None) -> None:
+    def _launch(
+        self, name: str, grid: tuple[int, ...], *arguments: Any, threads: int | None = None
+    ) -> None:
         self._kernels[name](grid, self._table, self._batch, *arguments, threads=threads)
 
     def _grid(self, n_blocks: int, n_pieces: int, per_processor: int) -> tuple[int, int]:
@@ -108,7 +110,14 @@ class BatchSearch:
         self._launch("select_best", (self._n_queries,), is_seed, threads=self._select_threads)
 
     def _list(self, spans: Any, first: int, last: int, count: int) -> None:
-        self._launch("list_rows", self._grid(self._n_queries, ceil_div(count, 128), 8), spans, first, last, count)
+        self._launch(
+            "list_rows",
+            self._grid(self._n_queries, ceil_div(count, 128), 8),
+            spans,
+            first,
+            last,
+            count,
+        )
 
     def _seed(self, spans: Any, plan: Plan) -> None:
         self._list(spans, 0, self._resident.n_positions, plan.seed_rows)
@@ -129,7 +138,9 @@ class BatchSearch:
         self._seed(spans, plan)
         n_groups = ceil_div(self._resident.n_positions, planning.GROUP_ROWS)
         for near, far in planning.walk_stages(n_groups, plan):
-            self._launch("walk", self._grid(n_blocks, min(n_groups, 2 * far - 1), 8), tree, spans, near, far)
+            self._launch(
+                "walk", self._grid(n_blocks, min(n_groups, 2 * far - 1), 8), tree, spans, near, far
+            )
             yield
 
     def _screen(self, method: Method, plan: Plan) -> Iterator[None]:
@@ -142,7 +153,9 @@ class BatchSearch:
             tile_queries = planning.float_tile_queries(self._n_queries)
             name, tiles_at_once = f"screen_float_{tile_queries}", 1
         for stage in planning.screen_stages(self._resident.n_positions // TILE_ROWS, plan):
-            grid = self._grid(ceil_div(self._n_queries, tile_queries), ceil_div(stage.n_tiles, tiles_at_once), 8)
+            grid = self._grid(
+                ceil_div(self._n_queries, tile_queries), ceil_div(stage.n_tiles, tiles_at_once), 8
+            )
             self._launch(name, grid, *operands, Struct("Stage", **stage._asdict()))
             yield
 

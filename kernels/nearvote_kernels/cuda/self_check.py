@@ -24,7 +24,9 @@ def check_kernels(build: Callable[[Rows, Space], CudaIndex]) -> None:
     generator = np.random.default_rng(0)
     for name, dtype, n_values in product(METRIC_NAMES, (np.float32, np.float64), (3, 37)):
         values = generator.standard_normal((_N_ROWS + 65, n_values)).round(1).astype(dtype)
-        values[:, 0] += 0.05 + 1000 * generator.integers(2, size=len(values))  # Two cells, and no zero row.
+        values[:, 0] += 0.05 + 1000 * generator.integers(
+            2, size=len(values)
+        )  # Two cells, and no zero row.
         codes, tags = generator.integers(2, size=(2, len(values), 1))
         # The last row is the first query. It differs from row 0 by a float32 subnormal.
         values[0, 1] = 0
@@ -40,7 +42,9 @@ def check_kernels(build: Callable[[Rows, Space], CudaIndex]) -> None:
 def _check_index(index: CudaIndex, queries: Queries) -> None:
     def expect(part: str, found: Array, expected: Array) -> None:
         if not np.array_equal(found, expected):
-            raise DeviceFaultError(f"the {index.space.metric.name} {part} disagrees with the reference")
+            raise DeviceFaultError(
+                f"the {index.space.metric.name} {part} disagrees with the reference"
+            )
 
     live = Live(np.arange(_N_ROWS) % 5 != 1)
     expect("row lengths", index.lengths, index.space.lengths(index.rows.values))
@@ -54,4 +58,8 @@ def _check_index(index: CudaIndex, queries: Queries) -> None:
             expect(f"{method.name.lower()} search", found.rows, expected.rows)
             expect(f"{method.name.lower()} search", found.keys, expected.keys)
     rows = np.arange(20)
-    expect("key matrix", index.key_matrix(queries[:2], rows), index.host_keys(queries[:2], np.tile(rows, (2, 1))))
+    expect(
+        "key matrix",
+        index.key_matrix(queries[:2], rows),
+        index.host_keys(queries[:2], np.tile(rows, (2, 1))),
+    )

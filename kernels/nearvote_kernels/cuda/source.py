@@ -34,7 +34,9 @@ def read(name: str) -> str:
 
 def common_source() -> str:
     """The kernels that serve every metric."""
-    return _assemble(metric_named("euclidean"), False, ("prepare.cu", "select.cu", "screen_int8.cu"))
+    return _assemble(
+        metric_named("euclidean"), False, ("prepare.cu", "select.cu", "screen_int8.cu")
+    )
 
 
 def metric_source(metric: Metric, is_double: bool) -> str:
@@ -45,7 +47,9 @@ def metric_source(metric: Metric, is_double: bool) -> str:
 
 def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
     # One text with no #include, because CuPy's cache would not notice that a header had changed.
-    lines = [f"[[maybe_unused]] constexpr {name} = {value!r};" for name, value in _CONSTANTS.items()]
+    lines = [
+        f"[[maybe_unused]] constexpr {name} = {value!r};" for name, value in _CONSTANTS.items()
+    ]
     lines += [
         f"#define TERM ({metric.cuda_term})",
         f"#define SCREEN_TERM ({metric.cuda_screen_term})",

@@ -28,7 +28,12 @@ class Columns:
     @classmethod
     def remainders(cls, space: Space) -> Self:
         """One column for each category, for whatever asks only whether two of them differ."""
-        return cls(space, np.array([(c, _REMAINDERS, ITSELF) for c in range(space.n_codes)], np.int32).reshape(-1, 3))
+        return cls(
+            space,
+            np.array([(c, _REMAINDERS, ITSELF) for c in range(space.n_codes)], np.int32).reshape(
+                -1, 3
+            ),
+        )
 
     @classmethod
     def for_screens(cls, space: Space, codes: Array) -> Self:
@@ -36,7 +41,10 @@ class Columns:
             return cls.remainders(space)
         most = min(_MOST_ONE_HOT, (MAX_FEATURES - space.n_values) // space.n_codes)
         moduli = [min(most, max(2, highest + 1)) for highest in codes.max(axis=0).tolist()]
-        return cls(space, np.array([(c, m, hot) for c, m in enumerate(moduli) for hot in range(m)], np.int32))
+        return cls(
+            space,
+            np.array([(c, m, hot) for c, m in enumerate(moduli) for hot in range(m)], np.int32),
+        )
 
     def __len__(self) -> int:
         return self.space.n_values + len(self.extras)

@@ -30,7 +30,9 @@ def count_copies(rows: Rows) -> Array:
 
     run_all(compare, blocks(len(members) - 1, CACHED_VALUES // max(1, rows.values.shape[1])))
     steps = np.arange(len(members))
-    copies[members] = np.minimum(steps - np.maximum.accumulate(np.where(repeats, 0, steps)), NO_LIMIT - 1)
+    copies[members] = np.minimum(
+        steps - np.maximum.accumulate(np.where(repeats, 0, steps)), NO_LIMIT - 1
+    )
     return copies
 
 

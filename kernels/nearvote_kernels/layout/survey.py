@@ -35,8 +35,12 @@ class Survey:
         self._points, self._n_rows, self._n_values = points, len(points), len(points.columns)
         self._weights = points.columns.weights
         if may_be_wide(points.space):
-            is_small = self._n_rows < 2 * _CELL_ROWS  # It will be one cell, and needs only a centre.
-            rows = sample_rows(len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values))
+            is_small = (
+                self._n_rows < 2 * _CELL_ROWS
+            )  # It will be one cell, and needs only a centre.
+            rows = sample_rows(
+                len(points), 15 if is_small else min(1024, (1 << 21) // self._n_values)
+            )
             self._sample = points.take(rows).astype(np.float64)
 
     @cached_property
@@ -50,7 +54,11 @@ class Survey:
 
     def for_tree(self) -> Points | None:
         """The points as a tree sees them, if its boxes will prune well."""
-        return replace(self._points, columns=Columns.remainders(self._points.space)) if self._is_narrow() else None
+        return (
+            replace(self._points, columns=Columns.remainders(self._points.space))
+            if self._is_narrow()
+            else None
+        )
 
     def _is_narrow(self) -> bool:
         """Few columns, or a few more that move together."""
@@ -61,7 +69,9 @@ class Survey:
             return False
         # The maximum-likelihood estimate of intrinsic dimension, from ratios of neighbour distances.
         near = self._nearest[np.isfinite(self._nearest[:, -1])]
-        return bool(len(near) and np.log(near[:, -1:] / near[:, :-1]).mean() > 1 / _NARROW_DIMENSION)
+        return bool(
+            len(near) and np.log(near[:, -1:] / near[:, :-1]).mean() > 1 / _NARROW_DIMENSION
+        )
 
     def cells(self) -> tuple[Array, float]:
         """Centres (n_cells, n_values), and the unit for offsets from them."""
@@ -75,7 +85,9 @@ class Survey:
             else:
                 cells.append(members)
         centres = np.array([np.median(self._sample[members], axis=0) for members in cells])
-        offsets = [self._sample[members] - centre for members, centre in zip(cells, centres, strict=True)]
+        offsets = [
+            self._sample[members] - centre for members, centre in zip(cells, centres, strict=True)
+        ]
         return centres, unit_for(np.concatenate(offsets) * self._weights)
 
     def _split(self, members: Array) -> list[Array]:
@@ -98,6 +110,8 @@ def _nearest_distances(framed: Array) -> Array:
     resolution = sums * 2.0**-44
     keys = np.maximum(keys, resolution)
     # Rounding hides the distance between far-out neighbours, so only identical rows are left out.
-    identity = np.unique(framed @ np.random.default_rng(0).random(framed.shape[1]), return_inverse=True)[1]
+    identity = np.unique(
+        framed @ np.random.default_rng(0).random(framed.shape[1]), return_inverse=True
+    )[1]
     keys[identity[:, None] == identity] = np.inf
     return np.asarray(np.sqrt(np.sort(keys, axis=1)[:, :8]))

@@ -86,7 +86,9 @@ def arrange(points: Points, copies: Array, centres: Array, unit: float) -> TileL
     n_tiles = -(-sizes // TILE_ROWS)
     cell_starts = np.concatenate([[0], np.cumsum(n_tiles)])
     order = np.full(cell_starts[-1] * TILE_ROWS, NO_ROW)
-    for first_tile, rows in zip(cell_starts[:-1], np.split(ranked, np.cumsum(sizes)[:-1]), strict=True):
+    for first_tile, rows in zip(
+        cell_starts[:-1], np.split(ranked, np.cumsum(sizes)[:-1]), strict=True
+    ):
         order[first_tile * TILE_ROWS :][: len(rows)] = rows
     return TileLayout(
         cells,
@@ -98,7 +100,9 @@ def arrange(points: Points, copies: Array, centres: Array, unit: float) -> TileL
     )
 
 
-def quantise(points: Points, layout: TileLayout, store: Callable[[slice, Array, Array], None]) -> None:
+def quantise(
+    points: Points, layout: TileLayout, store: Callable[[slice, Array, Array], None]
+) -> None:
     """Fill `layout.tiles`, and hand each block of tiles to `store(block, codes, lengths)`.
 
     The codes are int8 (n_tiles, TILE_ROWS, n_values). Padding repeats a row of its tile.
@@ -118,7 +122,10 @@ def quantise(points: Points, layout: TileLayout, store: Callable[[slice, Array, 
         steps -= codes
         errors = (_lengths(points, steps).max(axis=1) * ERROR_FACTOR + allowance) * scales
         # Float64, since a float32 sum of squared codes is exact only up to 1,040 columns.
-        lengths = _lengths(points, codes if n_values <= 1024 else codes.astype(np.float64)) * scales[:, None]
+        lengths = (
+            _lengths(points, codes if n_values <= 1024 else codes.astype(np.float64))
+            * scales[:, None]
+        )
         store(block, codes.astype(np.int8), lengths.astype(np.float32))
         tiles = layout.tiles[block]
         tiles[:, INNER] = lengths.min(axis=1)

@@ -64,8 +64,13 @@ def tag_boxes(tags: Array, leaves: Array, fan_out: int) -> Array:
 
 
 def _boxes(low: Array, high: Array, fan_out: int) -> Array:
-    corners = _levels(low, np.minimum, fan_out, mode="edge"), _levels(high, np.maximum, fan_out, mode="edge")
-    return np.ascontiguousarray(np.stack(list(map(np.concatenate, corners)), axis=1).transpose(0, 1, 3, 2))
+    corners = (
+        _levels(low, np.minimum, fan_out, mode="edge"),
+        _levels(high, np.maximum, fan_out, mode="edge"),
+    )
+    return np.ascontiguousarray(
+        np.stack(list(map(np.concatenate, corners)), axis=1).transpose(0, 1, 3, 2)
+    )
 
 
 def _levels(nodes: Array, fold: np.ufunc, fan_out: int, **padding: Any) -> list[Array]:
@@ -88,7 +93,9 @@ def _kd_order(points: Points, leaf_rows: int) -> Array:
     n_rows, n_columns, n_values = len(points), len(points.columns), points.space.n_values
     take = _without_gaps(points)
     sample = take(sample_rows(n_rows, 256)).astype(np.float64)
-    weights = points.columns.weights * np.where(np.arange(n_columns) < n_values, 1, _CATEGORY_SPREAD)
+    weights = points.columns.weights * np.where(
+        np.arange(n_columns) < n_values, 1, _CATEGORY_SPREAD
+    )
     weights = (weights * unit_for((sample - np.median(sample, axis=0)) * weights)).clip(0, CLIP**8)
     order = np.arange(n_rows)
     node_rows = leaf_rows << (-(-n_rows // leaf_rows) - 1).bit_length()
@@ -130,7 +137,9 @@ def _without_gaps(points: Points) -> Callable[[Array], Array]:
     return take
 
 
-def _order_slab(points: Points, slab: Array, weights: Array, node_rows: int, leaf_rows: int) -> Array:
+def _order_slab(
+    points: Points, slab: Array, weights: Array, node_rows: int, leaf_rows: int
+) -> Array:
     """Halve all the nodes of a level at once, down to the leaves."""
     n_rows, n_columns = slab.shape
     order: Array = np.arange(n_rows)
@@ -138,8 +147,13 @@ def _order_slab(points: Points, slab: Array, weights: Array, node_rows: int, lea
 
     def halved(nodes: Array) -> Array:
         samples, starts = slab[nodes[:, :: max(1, nodes.shape[1] // _SAMPLED)].T], nodes * n_columns
-        keys = _split_keys(samples, weights, points.space.n_values, lambda columns: flat[starts + columns[:, None]])
-        ranks = np.argpartition(keys, node_rows // 2, axis=1) + np.arange(len(nodes))[:, None] * nodes.shape[1]
+        keys = _split_keys(
+            samples, weights, points.space.n_values, lambda columns: flat[starts + columns[:, None]]
+        )
+        ranks = (
+            np.argpartition(keys, node_rows // 2, axis=1)
+            + np.arange(len(nodes))[:, None] * nodes.shape[1]
+        )
         return nodes.reshape(-1)[ranks.reshape(-1)]  # type: ignore[no-any-return]
 
     while node_rows > leaf_rows:
@@ -151,7 +165,9 @@ def _order_slab(points: Points, slab: Array, weights: Array, node_rows: int, lea
     return order
 
 
-def _split_keys(samples: Array, weights: Array, n_values: int, gather: Callable[[Array], Array]) -> Array:
+def _split_keys(
+    samples: Array, weights: Array, n_values: int, gather: Callable[[Array], Array]
+) -> Array:
     """What to halve each node by: the column over which its samples (n_sampled, n_nodes, n_columns) spread most.
 
     `gather` takes a column for each node, and gives the values (n_nodes, node_rows) there.

@@ -17,7 +17,15 @@ app = typer.Typer(
 )
 _ASSESSING = (assess.tune, assess.evaluate, evidence.explain, evidence.plot)
 _CHANGING = (training.upsert, manage.delete, manage.configure, manage.models, manage.drop)
-for command in (demo.demo, serve.serve, serve.health, training.fit, score.score, *_ASSESSING, *_CHANGING):
+for command in (
+    demo.demo,
+    serve.serve,
+    serve.health,
+    training.fit,
+    score.score,
+    *_ASSESSING,
+    *_CHANGING,
+):
     app.command(context_settings={"auto_envvar_prefix": "NEARVOTE"})(with_groups_spread(command))
 
 

@@ -21,8 +21,12 @@ def _option(text: str, **more: Any) -> Any:
 @dataclass(frozen=True)
 class Cluster:
     cluster: Annotated[str | None, _option("The scheduler's address.", metavar="ADDRESS")] = None
-    devices: Annotated[str | None, _option("Start a private cluster, one worker a GPU.", metavar="0,1")] = None
-    worker_seconds: Annotated[float, _option("A worker that is silent for this long is lost.", min=1)] = 10
+    devices: Annotated[
+        str | None, _option("Start a private cluster, one worker a GPU.", metavar="0,1")
+    ] = None
+    worker_seconds: Annotated[
+        float, _option("A worker that is silent for this long is lost.", min=1)
+    ] = 10
 
     def __bool__(self) -> bool:
         return bool(self.cluster or self.devices)
@@ -32,7 +36,9 @@ class Cluster:
         if self.cluster and self.devices:
             raise typer.BadParameter("give --cluster or --devices, not both")
         if not find_spec("distributed"):
-            raise typer.BadParameter("a cluster needs Dask: install nearvote with the `cluster` extra")
+            raise typer.BadParameter(
+                "a cluster needs Dask: install nearvote with the `cluster` extra"
+            )
         from ..cluster.builder import connecting_to
         from ..cluster.local import local_cluster
 

@@ -20,8 +20,12 @@ _NEIGHBORS_SHOWN, _FEATURES_SHOWN = 10, 6
 
 @dataclass(frozen=True)
 class Case:
-    row: Annotated[str | None, typer.Option(metavar="A=1,B=x", help="A query, by its values.")] = None
-    like: Annotated[str | None, typer.Option(metavar="ID", help="A stored row as the query, without itself.")] = None
+    row: Annotated[str | None, typer.Option(metavar="A=1,B=x", help="A query, by its values.")] = (
+        None
+    )
+    like: Annotated[
+        str | None, typer.Option(metavar="ID", help="A stored row as the query, without itself.")
+    ] = None
 
     def query(self, model: Model) -> Any:
         from nearvote_client import Stored
@@ -33,7 +37,14 @@ class Case:
         cells = next(csv.reader([self.row or ""], skipinitialspace=True))
         if all("=" in cell for cell in cells):
             return (
-                [{name.strip(): value for name, _, value in (cell.partition("=") for cell in cells)}] if cells else None
+                [
+                    {
+                        name.strip(): value
+                        for name, _, value in (cell.partition("=") for cell in cells)
+                    }
+                ]
+                if cells
+                else None
             )
         return [cells]
 
@@ -42,7 +53,9 @@ def explain(
     name: Name,
     file: Annotated[str | None, typer.Argument(help="Queries. Or give --row or --like.")] = None,
     k: KOption = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="If the model has several.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="If the model has several.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, help="Explain this many rows of the file.")] = 10,
     *,
     case: Case,
@@ -59,10 +72,14 @@ def explain(
             _print_explanation(model.explain(query, k=k, target=target)[0])
             return
         with reading.sources([file]) as sources:
-            _explain_each(model, list(first_queries(sources, model.info(), limit + 1)), limit, k, target)
+            _explain_each(
+                model, list(first_queries(sources, model.info(), limit + 1)), limit, k, target
+            )
 
 
-def _explain_each(model: Model, queries: list[tuple[str, Any]], limit: int, k: int | None, target: str | None) -> None:
+def _explain_each(
+    model: Model, queries: list[tuple[str, Any]], limit: int, k: int | None, target: str | None
+) -> None:
     from nearvote_client import RowError
 
     has_failed = False
@@ -83,23 +100,41 @@ def _print_explanation(explanation: Explanation) -> None:
     for sentence in explanation.sentences():
         say(sentence)
     by_share = sorted(explanation.shares, key=lambda feature: -explanation.shares[feature])
-    features = list(dict.fromkeys([*(reason.feature for reason in explanation.reasons[:3]), *by_share]))[
-        :_FEATURES_SHOWN
-    ]
+    features = list(
+        dict.fromkeys([*(reason.feature for reason in explanation.reasons[:3]), *by_share])
+    )[:_FEATURES_SHOWN]
     rows = [
-        (each.id, each.label, each.distance, f"{each.weight:.0%}", *(each.values[feature] for feature in features))
+        (
+            each.id,
+            each.label,
+            each.distance,
+            f"{each.weight:.0%}",
+            *(each.values[feature] for feature in features),
+        )
         for each in explanation.neighbors[:_NEIGHBORS_SHOWN]
     ]
     own = ("this row", "", "", "", *(explanation.values[feature] for feature in features))
-    shares = ("share of distance", "", "", "", *(f"{explanation.shares[feature]:.0%}" for feature in features))
+    shares = (
+        "share of distance",
+        "",
+        "",
+        "",
+        *(f"{explanation.shares[feature]:.0%}" for feature in features),
+    )
     print_table(("id", explanation.target, "distance", "vote", *features), [own, *rows, shares])
 
 
 def plot(
     name: Name,
-    kind: Annotated[Literal["k", "regions", "confusion"], typer.Argument(help="k is the error against k.")] = "k",
-    output: Annotated[Path | None, typer.Option(help="A .png or .svg file.", show_default="NAME-KIND.png")] = None,
-    k: Annotated[str | None, typer.Option("--k", help="For the kind k, a range such as 1-30.")] = None,
+    kind: Annotated[
+        Literal["k", "regions", "confusion"], typer.Argument(help="k is the error against k.")
+    ] = "k",
+    output: Annotated[
+        Path | None, typer.Option(help="A .png or .svg file.", show_default="NAME-KIND.png")
+    ] = None,
+    k: Annotated[
+        str | None, typer.Option("--k", help="For the kind k, a range such as 1-30.")
+    ] = None,
     scoring: ScoringOption = None,
     x: Annotated[str | None, typer.Option("--x", metavar="COLUMN", help="For regions.")] = None,
     y: Annotated[str | None, typer.Option("--y", metavar="COLUMN", help="For regions.")] = None,
@@ -128,7 +163,9 @@ def plot(
             held_out = model.tune(k=ks or None, scoring=scoring, **options)
             own = vars(replace(validation, folds=None, group=None, past=None, held_out=None))
             training = model.tune(k=list(held_out.scores), scoring=scoring, training=True, **own)
-            figure = plots.error_curve(held_out, training, f"{name}: {validation.describe(held_out)}")
+            figure = plots.error_curve(
+                held_out, training, f"{name}: {validation.describe(held_out)}"
+            )
     try:
         figure.savefig(path)
     except OSError as error:

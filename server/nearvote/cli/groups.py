@@ -9,7 +9,9 @@ from typing import Any
 
 def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     spread = [p for name, p in own.items() if name not in groups] + [
         p for group in members.values() for p in group.values()
@@ -18,7 +20,8 @@ def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**values: Any) -> None:
         gathered = {
-            name: group(**{field: values.pop(field) for field in members[name]}) for name, group in groups.items()
+            name: group(**{field: values.pop(field) for field in members[name]})
+            for name, group in groups.items()
         }
         command(**values, **gathered)
 

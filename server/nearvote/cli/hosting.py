@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 DEFAULT_DATA_DIR = "nearvote-data"
 
 BackendOption = Annotated[
-    Literal["auto", "cuda", "cpu", "faiss"], typer.Option(help="auto takes the GPU if there is one.")
+    Literal["auto", "cuda", "cpu", "faiss"],
+    typer.Option(help="auto takes the GPU if there is one."),
 ]
 DataDirOption = Annotated[
     str | None,
-    typer.Option(help="A directory, or an object store URI such as s3://bucket/path.", show_default=DEFAULT_DATA_DIR),
+    typer.Option(
+        help="A directory, or an object store URI such as s3://bucket/path.",
+        show_default=DEFAULT_DATA_DIR,
+    ),
 ]
 
 
@@ -68,12 +72,16 @@ def _remote(text: str, *names: str, **more: Any) -> Any:
 @dataclass(frozen=True)
 class Remote:
     server: Annotated[str | None, _remote("A running server.", metavar="HOST:PORT")] = None
-    api_key: Annotated[str | None, _remote("Prefer the variable: other users can see a command line.")] = None
+    api_key: Annotated[
+        str | None, _remote("Prefer the variable: other users can see a command line.")
+    ] = None
     tls: Annotated[bool, _remote("Trust the usual public authorities.", "--tls")] = False
     ca: Annotated[Path | None, _remote("Use TLS, and trust this authority.")] = None
     client_cert: Annotated[Path | None, _remote("For mutual TLS.")] = None
     client_key: Annotated[Path | None, _remote("Its private key.")] = None
-    insecure: Annotated[bool, _remote("Send the API key in clear text to another host.", "--insecure")] = False
+    insecure: Annotated[
+        bool, _remote("Send the API key in clear text to another host.", "--insecure")
+    ] = False
 
     def terms(self) -> dict[str, Any]:
         """Those of a `Connection`."""
@@ -92,7 +100,9 @@ class Host(Remote):
         from nearvote_client import Client
 
         if self.server and self.data_dir:
-            raise typer.BadParameter("give --server or --data-dir, not both; each may come from its variable")
+            raise typer.BadParameter(
+                "give --server or --data-dir, not both; each may come from its variable"
+            )
         embedded = self.backend, self.data_dir or DEFAULT_DATA_DIR, wanted
         with Client(**self.terms()) if self.server else embedded_client(*embedded) as client:
             yield client

@@ -13,12 +13,23 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds")
-        details = {name: value for name in _DETAILS if (value := getattr(record, name, None)) is not None}
+        time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(
+            timespec="milliseconds"
+        )
+        details = {
+            name: value for name in _DETAILS if (value := getattr(record, name, None)) is not None
+        }
         if record.exc_info:
             details["traceback"] = self.formatException(record.exc_info)
         if not self._as_json:
-            return " ".join([time, record.levelname, record.getMessage(), *(f"{n}={v}" for n, v in details.items())])
+            return " ".join(
+                [
+                    time,
+                    record.levelname,
+                    record.getMessage(),
+                    *(f"{n}={v}" for n, v in details.items()),
+                ]
+            )
         common = {"time": time, "level": record.levelname.lower(), "logger": record.name}
         return json.dumps(common | {"message": record.getMessage()} | details)
 

@@ -29,7 +29,9 @@ def configure(
     k: KOption = None,
     weights: WeightsOption = None,
     aggregate: AggregateOption = None,
-    scale: Annotated[str | None, typer.Option(help=f"Learn this from the present rows: {shared.SCALES}")] = None,
+    scale: Annotated[
+        str | None, typer.Option(help=f"Learn this from the present rows: {shared.SCALES}")
+    ] = None,
     metric: Annotated[str | None, typer.Option(help=shared.METRICS)] = None,
     class_weights: shared.ClassWeightsOption = None,
     *,
@@ -73,6 +75,8 @@ def models(host: Host) -> None:
 
 def drop(name: Name, host: Host) -> None:
     """Remove a model and its data."""
-    with replace(host, backend="faiss").client() as client:  # It searches nothing, and this loads quickest.
+    with replace(
+        host, backend="faiss"
+    ).client() as client:  # It searches nothing, and this loads quickest.
         client.drop(name)
     print(f"dropped {name}")

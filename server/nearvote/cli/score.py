@@ -22,19 +22,37 @@ if TYPE_CHECKING:
 def score(
     name: Name,
     files: Files,
-    output: Annotated[Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file; on a cluster, a folder.")],
+    output: Annotated[
+        Path, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file; on a cluster, a folder.")
+    ],
     k: KOption = None,
     id_column: IdOption = None,
-    keep: Annotated[str | None, typer.Option(metavar="A,B", help="Input columns to copy to the output.")] = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Input columns to copy to the output.")
+    ] = None,
     keep_all: Annotated[bool, typer.Option("--keep-all", help="Copy every input column.")] = False,
-    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
-    neighbors: Annotated[bool, typer.Option("--neighbors", help="Add the neighbours' ids and distances.")] = False,
-    coverage: Annotated[float | None, typer.Option(help="Such as 0.9: add intervals, or sets of classes.")] = None,
-    quantiles: Annotated[str | None, typer.Option(metavar="0.1,0.9", help="Add the neighbours' quantiles.")] = None,
-    novelty: Annotated[bool, typer.Option("--novelty", help="Add how unusual each row is, from 0 to 1.")] = False,
-    abstain: Annotated[float | None, typer.Option(help="Such as 0.99: fail rows with this novelty or more.")] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    neighbors: Annotated[
+        bool, typer.Option("--neighbors", help="Add the neighbours' ids and distances.")
+    ] = False,
+    coverage: Annotated[
+        float | None, typer.Option(help="Such as 0.9: add intervals, or sets of classes.")
+    ] = None,
+    quantiles: Annotated[
+        str | None, typer.Option(metavar="0.1,0.9", help="Add the neighbours' quantiles.")
+    ] = None,
+    novelty: Annotated[
+        bool, typer.Option("--novelty", help="Add how unusual each row is, from 0 to 1.")
+    ] = False,
+    abstain: Annotated[
+        float | None, typer.Option(help="Such as 0.99: fail rows with this novelty or more.")
+    ] = None,
     prefix: Annotated[str, typer.Option(help="Put this before the names of the new columns.")] = "",
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a server that has gone away.")] = 120,
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for a server that has gone away.")
+    ] = 120,
     *,
     reading: shared.Reading,
     host: Host,
@@ -48,38 +66,60 @@ def score(
         levels = [float(level) for level in names(quantiles)]
     except ValueError:
         raise typer.BadParameter("quantiles are numbers from 0 to 1, such as 0.1,0.9") from None
-    options: dict[str, object] = {"k": k, "probabilities": probabilities, "neighbors": neighbors, "novelty": novelty}
+    options: dict[str, object] = {
+        "k": k,
+        "probabilities": probabilities,
+        "neighbors": neighbors,
+        "novelty": novelty,
+    }
     options |= {"coverage": coverage, "quantiles": levels, "abstain": abstain}
-    wanted = Wanted(list(dict.fromkeys([*filter(None, [id_column]), *names(keep)])), keep_all, prefix, options)
+    wanted = Wanted(
+        list(dict.fromkeys([*filter(None, [id_column]), *names(keep)])), keep_all, prefix, options
+    )
     with reading.sources(files) as sources, progress_bar() as update:
         if dask:
             outcome = _on_a_cluster(name, sources, output, wanted, host, dask)
         else:
             with host.model(name) as model:
                 job = Job(model, sources, wanted, wait if host.server else 0)
-                outcome = job.run(output, lambda so_far: update(so_far.progress, counted(so_far.n_rows, "row")))
+                outcome = job.run(
+                    output, lambda so_far: update(so_far.progress, counted(so_far.n_rows, "row"))
+                )
     notes = {
         f"{outcome.n_resumed:,} were scored before an interruption": outcome.n_resumed,
         f"{outcome.n_failed:,} failed, see its {prefix}error column": outcome.n_failed,
         f"skipped {counted(outcome.n_empty, 'empty row')}": outcome.n_empty,
     }
-    say("; ".join([f"{output}: {counted(outcome.n_rows, 'row')}", *(note for note, count in notes.items() if count)]))
+    say(
+        "; ".join(
+            [
+                f"{output}: {counted(outcome.n_rows, 'row')}",
+                *(note for note, count in notes.items() if count),
+            ]
+        )
+    )
     raise typer.Exit(3 if outcome.n_failed else 0)
 
 
-def _on_a_cluster(name: str, sources: Sources, output: Path, wanted: Wanted, host: Host, dask: Cluster) -> Outcome:
+def _on_a_cluster(
+    name: str, sources: Sources, output: Path, wanted: Wanted, host: Host, dask: Cluster
+) -> Outcome:
     from nearvote_client import ModelNotFoundError
 
     from ..files.scoring import Outcome
     from ..storage.store import Store
 
     if host.server:
-        raise typer.BadParameter("on a cluster the workers read the model from --data-dir, and use no --server")
+        raise typer.BadParameter(
+            "on a cluster the workers read the model from --data-dir, and use no --server"
+        )
     with closing(Store(host.data_dir or DEFAULT_DATA_DIR)) as store, dask.started() as connect:
         from ..cluster import scoring
 
         if name not in store.models:
             raise ModelNotFoundError(f"there is no model named {name!r}")
         uri = store.uri_of(store.models[name])
-        job = partial(scoring.score_here, uri, host.backend, dask.worker_seconds, sources.options, wanted)
+        job = partial(
+            scoring.score_here, uri, host.backend, dask.worker_seconds, sources.options, wanted
+        )
         return sum(scoring.score_all(connect, job, scoring.plan(sources.names, output)), Outcome())

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
     from ..files.training import TrainingFiles
 
-_TARGET_HELP = "What to predict; several as A,B. For a .npy file: a column number, or a .npy file of labels."
+_TARGET_HELP = (
+    "What to predict; several as A,B. For a .npy file: a column number, or a .npy file of labels."
+)
 _IGNORED = {
     "identifier": "ignored, since they only identify a row",
     "constant": "ignored, since they are constant",
@@ -30,22 +32,38 @@ def fit(
     name: Name,
     files: Files,
     target: Annotated[str, typer.Option(metavar="COLUMN", help=_TARGET_HELP)],
-    k: Annotated[str, typer.Option("--k", help="How many neighbours vote: a number, auto or sqrt.")] = "5",
-    task: Annotated[str | None, typer.Option(help="classify or regress.", show_default="from the target")] = None,
+    k: Annotated[
+        str, typer.Option("--k", help="How many neighbours vote: a number, auto or sqrt.")
+    ] = "5",
+    task: Annotated[
+        str | None, typer.Option(help="classify or regress.", show_default="from the target")
+    ] = None,
     id_column: IdOption = None,
-    features: Annotated[str | None, typer.Option(metavar="A,B", show_default="all that carry information")] = None,
-    categories: Annotated[str | None, typer.Option(metavar="A,B", help="Treat these as categories.")] = None,
-    attributes: Annotated[str | None, typer.Option(metavar="A,B", help="Columns for filters only.")] = None,
+    features: Annotated[
+        str | None, typer.Option(metavar="A,B", show_default="all that carry information")
+    ] = None,
+    categories: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Treat these as categories.")
+    ] = None,
+    attributes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns for filters only.")
+    ] = None,
     metric: Annotated[str, typer.Option(help=shared.METRICS)] = "euclidean",
     p: Annotated[float, typer.Option("--p", help="Minkowski's power.")] = 2.0,
     weights: shared.WeightsOption = "uniform",
     aggregate: shared.AggregateOption = "mean",
     scale: Annotated[str, typer.Option(help=shared.SCALES)] = "auto",
-    feature_weights: Annotated[str | None, typer.Option(metavar="A=2,B=0.5", help="They multiply differences.")] = None,
+    feature_weights: Annotated[
+        str | None, typer.Option(metavar="A=2,B=0.5", help="They multiply differences.")
+    ] = None,
     class_weights: shared.ClassWeightsOption = None,
     row_weights: shared.RowWeightsOption = None,
-    pca: Annotated[int | None, typer.Option(min=1, help="Keep this many principal components of the numbers.")] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Replace a model of this name.")] = False,
+    pca: Annotated[
+        int | None, typer.Option(min=1, help="Keep this many principal components of the numbers.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace a model of this name.")
+    ] = False,
     label_case: shared.LabelCaseOption = None,
     *,
     reading: shared.Reading,
@@ -55,7 +73,14 @@ def fit(
     from ..files.training import Roles, TrainingFiles
 
     roles = Roles(
-        names(target), id_column, row_weights, names(features), names(categories), names(attributes), task, label_case
+        names(target),
+        id_column,
+        row_weights,
+        names(features),
+        names(categories),
+        names(attributes),
+        task,
+        label_case,
     )
     with reading.sources(files, read_twice=True) as sources:
         rows = TrainingFiles(sources, roles)
@@ -78,7 +103,9 @@ def fit(
                 replace=replace,
             ).info()
     tasks = ", ".join(f"{task} {target}" for target, task in info.targets.items())
-    say(f"{name}: {counted(info.rows, 'row')}, {counted(info.n_features, 'feature')}; {tasks} with k={info.k}")
+    say(
+        f"{name}: {counted(info.rows, 'row')}, {counted(info.n_features, 'feature')}; {tasks} with k={info.k}"
+    )
     others: dict[str, Sequence[str | None]] = {
         "id": [id_column],
         "row weight": [row_weights],
@@ -123,7 +150,11 @@ def labelled_rows(
     classes = model.classes if len(info.class_counts) == 1 else ()
     attributes = info.attributes if with_attributes else []
     roles = Roles(
-        names(target) or list(info.targets), id_column, row_weights, attributes=attributes, label_case=label_case
+        names(target) or list(info.targets),
+        id_column,
+        row_weights,
+        attributes=attributes,
+        label_case=label_case,
     )
     with reading.sources(files, read_twice=True) as sources:
         rows = TrainingFiles(sources, roles, info, classes)
@@ -134,7 +165,9 @@ def labelled_rows(
 def upsert(
     name: Name,
     files: Files,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", show_default="the model's")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", show_default="the model's")
+    ] = None,
     id_column: IdOption = None,
     row_weights: shared.RowWeightsOption = None,
     label_case: shared.LabelCaseOption = None,

@@ -34,7 +34,9 @@ def connecting_to(cluster: Any) -> Connect:
         try:
             client = distributed.Client(cluster, direct_to_workers=True, name="nearvote")  # type: ignore[no-untyped-call]
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise UnavailableError(f"cannot reach the Dask scheduler at {cluster}: {error}") from None
+            raise UnavailableError(
+                f"cannot reach the Dask scheduler at {cluster}: {error}"
+            ) from None
         with client:
             yield client
 
@@ -56,7 +58,9 @@ class ClusterBuilder(Builder):
         self._indexes, self._lock = weakref.WeakSet[ShardedIndex](), threading.Lock()
         with ExitStack() as cleanup:
             clients = cleanup.enter_context(ExitStack())
-            self._workers = Workers(lambda: clients.enter_context(connect()), backend_name, patience)
+            self._workers = Workers(
+                lambda: clients.enter_context(connect()), backend_name, patience
+            )
             cleanup.callback(self._workers.close)
             self._workers.wait_for_all()
             self.cleanup = cleanup.pop_all()
@@ -68,7 +72,9 @@ class ClusterBuilder(Builder):
 
     def build(self, parts: list[Part], space: Space, point: LogPoint | None = None) -> Segment:
         is_here = all(part.rows.values.shape[1] == space.n_values for part in parts)
-        if point is None or (is_here and _bytes_of(parts[0].rows, sum(map(len, parts))) < FRONT_BYTES):
+        if point is None or (
+            is_here and _bytes_of(parts[0].rows, sum(map(len, parts))) < FRONT_BYTES
+        ):
             return super().build(parts, space)
 
         def shard(rows: Rows) -> Index:
@@ -77,10 +83,15 @@ class ClusterBuilder(Builder):
                 self._indexes.add(index)
             return index
 
-        return self._assemble([replace(part, rows=_without_values(part.rows)) for part in parts], shard, 0)
+        return self._assemble(
+            [replace(part, rows=_without_values(part.rows)) for part in parts], shard, 0
+        )
 
     def is_misplaced(self, segment: Segment) -> bool:
-        return not isinstance(segment.index, ShardedIndex) and _bytes_of(segment.rows, segment.n_live) >= FRONT_BYTES
+        return (
+            not isinstance(segment.index, ShardedIndex)
+            and _bytes_of(segment.rows, segment.n_live) >= FRONT_BYTES
+        )
 
     def _keep_mending(self) -> None:
         while not self._closing.wait(0.1):

@@ -60,7 +60,9 @@ class ShardedIndex(Index):
                 if ends[0] < ends[1]
             ]
             with self._point.stillness:
-                outcomes = _call_all({shard: ("load", shard.name, self._order(shard.rows)) for shard in shards})
+                outcomes = _call_all(
+                    {shard: ("load", shard.name, self._order(shard.rows)) for shard in shards}
+                )
             if None not in outcomes:
                 self.backend_name = "+".join(sorted(set(outcomes)))
                 return shards
@@ -75,7 +77,10 @@ class ShardedIndex(Index):
         kept = [shard for shard in self._shards if not shard.worker.is_lost]
         lost = [shard.rows for shard in self._shards if shard not in kept]
         alive = set(self._workers.alive())
-        if not (alive and (lost or alive - self._spread_over)) or time.monotonic() < self._resting_until:
+        if (
+            not (alive and (lost or alive - self._spread_over))
+            or time.monotonic() < self._resting_until
+        ):
             return
         try:
             shards = kept + self._load(lost) if lost else self._spread()
@@ -85,19 +90,27 @@ class ShardedIndex(Index):
             _log.error("shards could not be loaded: %s", error)
             self._resting_until = time.monotonic() + _RETRY_SECONDS
 
-    def _ask(self, question_for: Callable[[_Shard], methodcaller | None]) -> list[tuple[slice, Any]]:
+    def _ask(
+        self, question_for: Callable[[_Shard], methodcaller | None]
+    ) -> list[tuple[slice, Any]]:
         """Each shard's rows with its answer. A shard whose question is None is not asked.
 
         A question is one object, since Dask frames each argument on its own.
         """
         while True:
             shards = self._shards
-            if (gone_for := time.monotonic() - min(shard.worker.lost_at for shard in shards)) > WAIT_SECONDS:
+            if (
+                gone_for := time.monotonic() - min(shard.worker.lost_at for shard in shards)
+            ) > WAIT_SECONDS:
                 raise UnavailableError("a worker was lost, and its shard is not loaded yet")
             if gone_for >= 0:
                 time.sleep(0.02)
                 continue
-            asked = {shard: ("ask", shard.name, question) for shard in shards if (question := question_for(shard))}
+            asked = {
+                shard: ("ask", shard.name, question)
+                for shard in shards
+                if (question := question_for(shard))
+            }
             answers = _call_all(asked)
             if not any(answer is None for answer in answers):
                 return [(shard.rows, answer) for shard, answer in zip(asked, answers, strict=True)]
@@ -113,7 +126,11 @@ class ShardedIndex(Index):
             return methodcaller("search", queries, min(k, n_rows), name, bits, n_rows)
 
         parts = [
-            Neighbors(found.keys, np.where(found.rows == NO_ROW, NO_ROW, found.rows + run.start), found.verified)
+            Neighbors(
+                found.keys,
+                np.where(found.rows == NO_ROW, NO_ROW, found.rows + run.start),
+                found.verified,
+            )
             for run, found in self._ask(question_for)
         ]
         return merge(parts, k)
@@ -128,7 +145,9 @@ class ShardedIndex(Index):
             own = rows[within(shard.rows)] - shard.rows.start
             return methodcaller(method, own, *arguments) if len(own) else None
 
-        return [(within(run), answer) for run, answer in self._ask(question_for)] if len(rows) else []
+        return (
+            [(within(run), answer) for run, answer in self._ask(question_for)] if len(rows) else []
+        )
 
     def values_at(self, rows: Array) -> Array:
         values = np.empty((len(rows), self.space.n_values), self.rows.values.dtype)

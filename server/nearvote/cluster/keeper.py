@@ -42,29 +42,41 @@ class Order(NamedTuple):
 class _Shard:
     def __init__(self, backend: Backend, order: Order) -> None:
         like, space = order.rows, order.space
-        row_bytes = space.n_values * like.values.itemsize + like.codes[0].nbytes + like.tags[0].nbytes + 8
-        self._charge = Charge(_budget, len(like) * row_bytes + backend.host_bytes(len(like), space, like))
+        row_bytes = (
+            space.n_values * like.values.itemsize + like.codes[0].nbytes + like.tags[0].nbytes + 8
+        )
+        self._charge = Charge(
+            _budget, len(like) * row_bytes + backend.host_bytes(len(like), space, like)
+        )
         try:
             values, is_found = ModelLog.open(order.uri).read_values(
                 like.sequence, like.values.itemsize, order.next_entry
             )
         except (OSError, ValueError) as error:
-            raise UnavailableError(f"a worker cannot read the data directory, which all must share: {error}") from None
+            raise UnavailableError(
+                f"a worker cannot read the data directory, which all must share: {error}"
+            ) from None
         self._gone = np.flatnonzero(~is_found)
         """Rows that were replaced or deleted, and then compacted away. Only an old snapshot still has them."""
         values[self._gone] = values[is_found.argmax()]
         if is_found.any() and space.faults(values):
             raise DamagedModelError("the stored rows have values that no write would have accepted")
         self._index = (
-            backend.build(Rows(values, like.codes, like.sequence, like.tags), space) if is_found.any() else None
+            backend.build(Rows(values, like.codes, like.sequence, like.tags), space)
+            if is_found.any()
+            else None
         )
         self._masks, self._lock = OrderedDict[str, Live](), threading.Lock()
 
     def _require_present(self, are_wanted: Array) -> None:
         if are_wanted.any():
-            raise UnavailableError("a shard was reloaded after this call's version of the model had gone; call again")
+            raise UnavailableError(
+                "a shard was reloaded after this call's version of the model had gone; call again"
+            )
 
-    def search(self, queries: Queries, k: int, mask_name: str, bits: Array | None, n_rows: int) -> Neighbors | None:
+    def search(
+        self, queries: Queries, k: int, mask_name: str, bits: Array | None, n_rows: int
+    ) -> Neighbors | None:
         """None if the mask's bits must be sent."""
         with self._lock:
             if bits is not None:
@@ -74,7 +86,9 @@ class _Shard:
             if len(self._masks) > _MASKS_KEPT:
                 self._masks.popitem(last=False)
         self._require_present(live.mask[self._gone] if live else self._gone != NO_ROW)
-        return self._index.search(queries, k, live) if self._index else Neighbors.none(len(queries), k)
+        return (
+            self._index.search(queries, k, live) if self._index else Neighbors.none(len(queries), k)
+        )
 
     def values_at(self, rows: Array) -> Array:
         self._require_present(np.isin(rows, self._gone))
@@ -90,7 +104,9 @@ class _Shard:
 class Keeper:
     def __init__(self, backend_name: str) -> None:
         with _loading:
-            self._backend = _backends[backend_name] = _backends.get(backend_name) or open_backend(backend_name)
+            self._backend = _backends[backend_name] = _backends.get(backend_name) or open_backend(
+                backend_name
+            )
         self._held: dict[str, _Shard] = {}
         self._started: dict[object, float] = {}
 

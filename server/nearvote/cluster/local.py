@@ -24,7 +24,12 @@ def local_cluster(devices: list[str]) -> Iterator[Any]:
     """One worker process for each device. They are restarted if they die, and end with this process."""
     logging.getLogger("distributed").setLevel(logging.WARNING)
     security = distributed.Security.temporary()  # type: ignore[no-untyped-call]
-    common = {"host": _LOOPBACK, "protocol": "tls", "security": security, "dashboard_address": f"{_LOOPBACK}:0"}
+    common = {
+        "host": _LOOPBACK,
+        "protocol": "tls",
+        "security": security,
+        "dashboard_address": f"{_LOOPBACK}:0",
+    }
     threads = str(max(1, N_THREADS // len(devices)))
     workers = {
         number: {
@@ -38,6 +43,8 @@ def local_cluster(devices: list[str]) -> Iterator[Any]:
     scheduler = {"cls": distributed.Scheduler, "options": common | {"port": 0, "dashboard": False}}
     with (
         dask.config.set(_CONFIG),
-        distributed.SpecCluster(workers, scheduler, security=security, silence_logs=logging.WARNING) as cluster,  # type: ignore[no-untyped-call]
+        distributed.SpecCluster(
+            workers, scheduler, security=security, silence_logs=logging.WARNING
+        ) as cluster,  # type: ignore[no-untyped-call]
     ):
         yield cluster

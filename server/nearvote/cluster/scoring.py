@@ -23,14 +23,23 @@ def plan(names: list[str], output: Path) -> dict[str, Path]:
     paths = [Path(name).resolve() for name in names]
     if not all(path.is_file() for path in paths):
         raise InvalidInputError("a cluster reads files that every worker can reach, not a pipe")
-    root, output = next(p for p in paths[0].parents if all(p in path.parents for path in paths)), output.resolve()
+    root, output = (
+        next(p for p in paths[0].parents if all(p in path.parents for path in paths)),
+        output.resolve(),
+    )
     outputs = {str(path): output / path.relative_to(root).with_suffix(".parquet") for path in paths}
     if len(set(outputs.values())) < len(outputs):
-        raise InvalidInputError("two inputs differ only in their extension, so they would have the same output")
+        raise InvalidInputError(
+            "two inputs differ only in their extension, so they would have the same output"
+        )
     if output.is_file() or any(output in path.parents for path in paths):
-        raise InvalidInputError(f"with a cluster the output is a folder, apart from the input; {output} is not")
+        raise InvalidInputError(
+            f"with a cluster the output is a folder, apart from the input; {output} is not"
+        )
     for stray in sorted(set(output.glob("**/*.parquet")) - set(outputs.values()))[:1]:
-        raise InvalidInputError(f"{stray} is from another job, and would be taken for part of this one")
+        raise InvalidInputError(
+            f"{stray} is from another job, and would be taken for part of this one"
+        )
     return outputs
 
 
@@ -40,9 +49,18 @@ def score_all(
     """Yields each task's outcome. Dask runs the task of a lost worker again, and that carries on from its journal."""
     with connect() as client:
         client.wait_for_workers(1, timeout=120)
-        workers, by_size = sorted(client.nthreads()), sorted(outputs, key=lambda name: -Path(name).stat().st_size)
+        workers, by_size = (
+            sorted(client.nthreads()),
+            sorted(outputs, key=lambda name: -Path(name).stat().st_size),
+        )
         tasks = [
-            client.submit(job, {n: outputs[n] for n in own}, workers=[worker], allow_other_workers=True, pure=False)
+            client.submit(
+                job,
+                {n: outputs[n] for n in own},
+                workers=[worker],
+                allow_other_workers=True,
+                pure=False,
+            )
             for number, worker in enumerate(workers)
             if (own := by_size[number :: len(workers)])
         ]
@@ -51,11 +69,19 @@ def score_all(
 
 
 def score_here(
-    uri: str, backend_name: str, patience: float, options: ReadOptions, wanted: Wanted, outputs: dict[str, Path]
+    uri: str,
+    backend_name: str,
+    patience: float,
+    options: ReadOptions,
+    wanted: Wanted,
+    outputs: dict[str, Path],
 ) -> Outcome:
     """Runs on a worker. `uri` is the model's log, which nothing may change until the job ends."""
     # A worker's client gives up the task's place in the thread pool, which the keepers need in order to start.
-    registry, total = Registry(ClusterBuilder(distributed.worker_client, backend_name, patience=patience)), Outcome()
+    registry, total = (
+        Registry(ClusterBuilder(distributed.worker_client, backend_name, patience=patience)),
+        Outcome(),
+    )
     with private_client(registry) as client:
         registry.adopt("model", Model.restore(ModelLog.open(uri), registry.builder))
         for name, output in outputs.items():

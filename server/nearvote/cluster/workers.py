@@ -26,7 +26,11 @@ _log = logging.getLogger("nearvote.cluster")
 class Worker:
     def __init__(self, address: str, keeper: Any) -> None:
         """`keeper` is the Dask future of its actor."""
-        self.address, self._keeper, self._actor = address, keeper, keeper.result(timeout=_JOINING_SECONDS)
+        self.address, self._keeper, self._actor = (
+            address,
+            keeper,
+            keeper.result(timeout=_JOINING_SECONDS),
+        )
         self.lost_at, self.has_failed = math.inf, False
         self.dropped = deque[str]()
         """Shards that nothing refers to any more. The next ping says so."""
@@ -51,7 +55,9 @@ class Worker:
             if self.is_lost:
                 (refused := Future[Any]()).cancel()
                 return refused
-            future = asyncio.run_coroutine_threadsafe(reply(), self._keeper.client.loop.asyncio_loop)
+            future = asyncio.run_coroutine_threadsafe(
+                reply(), self._keeper.client.loop.asyncio_loop
+            )
             self._pending.add(future)
         future.add_done_callback(self._pending.discard)
         return future
@@ -73,7 +79,10 @@ class Worker:
         elif (self.result(self._ping) or 0) > _SEARCH_PATIENCE * patience:
             self.lose("a search has hung", has_failed=True)
         else:
-            self._ping, self._ticks = self.call("ping", [self.dropped.popleft() for _ in range(len(self.dropped))]), 0
+            self._ping, self._ticks = (
+                self.call("ping", [self.dropped.popleft() for _ in range(len(self.dropped))]),
+                0,
+            )
 
     def lose(self, why: str | None, has_failed: bool = False) -> None:
         with self._lock:
@@ -106,7 +115,9 @@ class Workers:
     def wait_for_all(self) -> None:
         """Until each worker that the scheduler has is ready, or has failed. There must be one."""
         deadline = time.monotonic() + _JOINING_SECONDS
-        while time.monotonic() < deadline and (self._joining or not (self._workers or self._failure)):
+        while time.monotonic() < deadline and (
+            self._joining or not (self._workers or self._failure)
+        ):
             time.sleep(0.05)
         if not self.alive():
             raise UnavailableError(f"the cluster has no worker that can serve{self._failure}")
@@ -135,10 +146,14 @@ class Workers:
             if worker.is_lost:
                 self._resting_until[address] = now + _REST_SECONDS * worker.has_failed
                 del self._workers[address]
-        self._resting_until = {address: until for address, until in self._resting_until.items() if until > now}
+        self._resting_until = {
+            address: until for address, until in self._resting_until.items() if until > now
+        }
         self._joining = {
             address: self._joining.get(address)
-            or self._client.submit(Keeper, self._backend_name, actor=True, workers=[address], pure=False, priority=9)
+            or self._client.submit(
+                Keeper, self._backend_name, actor=True, workers=[address], pure=False, priority=9
+            )
             for address in present.keys() - self._workers.keys() - self._resting_until.keys()
         }
         for address in [address for address, keeper in self._joining.items() if keeper.done()]:

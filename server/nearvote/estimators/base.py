@@ -63,16 +63,22 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
         self._index(_dense(X), geometry)
         self._is_squared, self.n_samples_fit_ = parameters["metric"] == "sqeuclidean", X.shape[0]
         is_minkowski = parameters["metric"] == "minkowski" and not geometry.feature_weights
-        self.effective_metric_ = geometry.named_metric.name if is_minkowski else parameters["metric"]
+        self.effective_metric_ = (
+            geometry.named_metric.name if is_minkowski else parameters["metric"]
+        )
         self.effective_metric_params_ = dict(parameters["metric_params"] or {})
         if self.effective_metric_ == "minkowski":
-            self.effective_metric_params_ = {"w": None} | self.effective_metric_params_ | {"p": geometry.p}
+            self.effective_metric_params_ = (
+                {"w": None} | self.effective_metric_params_ | {"p": geometry.p}
+            )
 
     def _index(self, values: Array, geometry: Geometry) -> None:
         """The estimator keeps the targets, for they may be of any type, and there may be thousands of them."""
         upload = (builder := Builder(_backend(self.backend))).upload()
         upload.add({"": values}, {"none": np.zeros(len(values), np.bool_)}, {}, None)
-        self._snapshot = Model.fit(upload, Recipe(geometry=geometry), builder, lambda _: None, Snapshot.search).snapshot
+        self._snapshot = Model.fit(
+            upload, Recipe(geometry=geometry), builder, lambda _: None, Snapshot.search
+        ).snapshot
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -91,28 +97,42 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "_snapshot")
         if X is None:
             return np.arange(self.n_samples_fit_)
-        self._snapshot.definition.encoder.require_sound(queries := _dense(self._checked(X, reset=False)))
+        self._snapshot.definition.encoder.require_sound(
+            queries := _dense(self._checked(X, reset=False))
+        )
         return queries
 
-    def _search(self, queries: Array, k: int, radius: float | None = None) -> Iterator[tuple[Array, Array]]:
+    def _search(
+        self, queries: Array, k: int, radius: float | None = None
+    ) -> Iterator[tuple[Array, Array]]:
         """(Distances, rows), a block of queries at a time."""
         if check_count(k) > self.n_samples_fit_ - (is_own := queries.ndim == 1):
             own = ", of which each leaves itself out" * is_own
-            raise ValueError(f"n_neighbors is {k}, and the fit had only {self.n_samples_fit_} sample(s){own}")
+            raise ValueError(
+                f"n_neighbors is {k}, and the fit had only {self.n_samples_fit_} sample(s){own}"
+            )
         options = Options({"k": int(k)}, radius, with_predictions=False, with_neighbors=True)
-        for answers in Inquiry(self._snapshot, Question(queries if is_own else {"": queries}, options)).answers():
+        for answers in Inquiry(
+            self._snapshot, Question(queries if is_own else {"": queries}, options)
+        ).answers():
             yield self._reported(answers.arrays["distances"]), answers.arrays["ids"]
 
     def _reported(self, distances: Array) -> Array:
         return np.square(distances) if self._is_squared else distances
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
         """With no X, each training row's neighbours, without itself. Of rows that tie, the earlier comes first."""
-        blocks = self._search(self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors)
+        blocks = self._search(
+            self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
+        )
         distances, rows = map(np.concatenate, zip(*blocks, strict=True))
         return (distances, rows) if return_distance else rows
 
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
         distances, rows = self.kneighbors(X, n_neighbors)
         starts = np.arange(len(rows) + 1) * rows.shape[1]
         return as_graph(distances.ravel(), rows.ravel(), starts, self.n_samples_fit_, mode)
@@ -122,5 +142,7 @@ def _dense(X: Any) -> Array:
     if not scipy.sparse.issparse(X):
         return as_values(X)
     if (n_bytes := 8 * X.shape[0] * X.shape[1]) > default_budget() // 3:
-        raise ValueError(f"nearvote makes sparse input dense, and this would take {n_bytes / 1e9:,.0f} GB")
+        raise ValueError(
+            f"nearvote makes sparse input dense, and this would take {n_bytes / 1e9:,.0f} GB"
+        )
     return as_values(X.toarray())

@@ -31,8 +31,19 @@ class _Supervised(MultiOutputMixin, Neighbors):  # type: ignore[misc]
         backend: str = "auto",
     ) -> None:
         """As in scikit-learn. `algorithm`, `leaf_size` and `n_jobs` have no effect; `weights` may be "gaussian"."""
-        self.n_neighbors, self.weights, self.algorithm, self.leaf_size = n_neighbors, weights, algorithm, leaf_size
-        self.p, self.metric, self.metric_params, self.n_jobs, self.backend = p, metric, metric_params, n_jobs, backend
+        self.n_neighbors, self.weights, self.algorithm, self.leaf_size = (
+            n_neighbors,
+            weights,
+            algorithm,
+            leaf_size,
+        )
+        self.p, self.metric, self.metric_params, self.n_jobs, self.backend = (
+            p,
+            metric,
+            metric_params,
+            n_jobs,
+            backend,
+        )
 
     def _training(self, X: Any, y: Any) -> tuple[Any, Array]:
         self._settings()
@@ -47,7 +58,11 @@ class _Supervised(MultiOutputMixin, Neighbors):  # type: ignore[misc]
     def _weighed(self, X: Any) -> Iterator[tuple[Array, Array, Array]]:
         """(Distances, rows, weights), a block of queries at a time."""
         for distances, rows in self._search(self._queries(X), self.n_neighbors):
-            weights = self.weights(distances) if callable(self.weights) else weigh(distances, self._settings())
+            weights = (
+                self.weights(distances)
+                if callable(self.weights)
+                else weigh(distances, self._settings())
+            )
             if not (weights := np.asarray(weights, np.float64)).any(axis=1).all():
                 raise ValueError("the function in `weights` gave 0 to every neighbour of a query")
             yield distances, rows, weights
@@ -77,15 +92,21 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         for distances, rows, weights in self._weighed(X):
             targets = zip(self._positions, self._labels, strict=True)
             yield [
-                (Ballot(own[rows], len(labels), distances, "first").vote(weights), labels) for own, labels in targets
+                (Ballot(own[rows], len(labels), distances, "first").vote(weights), labels)
+                for own, labels in targets
             ]
 
     def predict(self, X: Any) -> Array:
-        blocks = [np.stack([labels[vote.winners] for vote, labels in votes], axis=1) for votes in self._votes(X)]
+        blocks = [
+            np.stack([labels[vote.winners] for vote, labels in votes], axis=1)
+            for votes in self._votes(X)
+        ]
         return np.concatenate(blocks)[:, slice(None) if self.outputs_2d_ else 0]
 
     def predict_proba(self, X: Any) -> Any:
-        blocks = [[vote.probabilities(len(labels)) for vote, labels in votes] for votes in self._votes(X)]
+        blocks = [
+            [vote.probabilities(len(labels)) for vote, labels in votes] for votes in self._votes(X)
+        ]
         targets = [np.concatenate(own) for own in zip(*blocks, strict=True)]
         return targets if self.outputs_2d_ else targets[0]
 
@@ -99,7 +120,10 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         X, y = self._training(X, y)
         self._fit(X)
-        self._targets, self._is_flat = np.array(y.reshape(len(y), -1).T, np.float64, order="C"), y.ndim == 1
+        self._targets, self._is_flat = (
+            np.array(y.reshape(len(y), -1).T, np.float64, order="C"),
+            y.ndim == 1,
+        )
         return self
 
     def predict(self, X: Any) -> Array:

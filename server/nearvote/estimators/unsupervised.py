@@ -31,21 +31,38 @@ class NearestNeighbors(Neighbors):
         backend: str = "auto",
     ) -> None:
         """As in scikit-learn. `algorithm`, `leaf_size` and `n_jobs` have no effect."""
-        self.n_neighbors, self.radius, self.algorithm, self.leaf_size = n_neighbors, radius, algorithm, leaf_size
-        self.p, self.metric, self.metric_params, self.n_jobs, self.backend = p, metric, metric_params, n_jobs, backend
+        self.n_neighbors, self.radius, self.algorithm, self.leaf_size = (
+            n_neighbors,
+            radius,
+            algorithm,
+            leaf_size,
+        )
+        self.p, self.metric, self.metric_params, self.n_jobs, self.backend = (
+            p,
+            metric,
+            metric_params,
+            n_jobs,
+            backend,
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit(self._checked(X))
         return self
 
     def radius_neighbors(
-        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
     ) -> Any:
         """For each query, the rows that are at most `radius` away: nearest first if sorted, and otherwise by row."""
         if sort_results and not return_distance:
             raise ValueError("sort_results needs return_distance")
         queries = self._queries(X)
-        radii = np.broadcast_to(np.asarray(self.radius if radius is None else radius, np.float64), len(queries))
+        radii = np.broadcast_to(
+            np.asarray(self.radius if radius is None else radius, np.float64), len(queries)
+        )
         if not (radii >= 0).all():
             raise ValueError("radius must be 0 or more")
         distances, rows = np.empty(len(queries), object), np.empty(len(queries), object)
@@ -71,13 +88,21 @@ class NearestNeighbors(Neighbors):
             values = index.values_at(queries[[query]]) if queries.ndim == 1 else queries[[query]]
             keys = index.key_matrix(Queries(values), np.arange(n_rows))[0]
             distances = self._reported(space.distances(keys))
-            rows = np.flatnonzero((distances <= radii[query]) & ((np.arange(n_rows) != query) | (queries.ndim == 2)))
+            rows = np.flatnonzero(
+                (distances <= radii[query]) & ((np.arange(n_rows) != query) | (queries.ndim == 2))
+            )
             rows = rows[np.argsort(keys[rows], kind="stable")]
             yield query, distances[rows], rows
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: Any = None, mode: str = "connectivity", sort_results: bool = False
+        self,
+        X: Any = None,
+        radius: Any = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
     ) -> Any:
         distances, rows = self.radius_neighbors(X, radius, sort_results=sort_results)
         starts = np.cumsum([0, *map(len, rows)])
-        return as_graph(np.concatenate(distances), np.concatenate(rows), starts, self.n_samples_fit_, mode)
+        return as_graph(
+            np.concatenate(distances), np.concatenate(rows), starts, self.n_samples_fit_, mode
+        )

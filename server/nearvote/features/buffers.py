@@ -50,9 +50,13 @@ class Buffer:
 
     def views(self, slots: Iterable[Slot | Array]) -> list[Array]:
         """An array among them stays as it is."""
-        content: Any = mmap.mmap(self._file.fileno(), 0) if self._file and self.n_bytes else self._bytes
+        content: Any = (
+            mmap.mmap(self._file.fileno(), 0) if self._file and self.n_bytes else self._bytes
+        )
         return [
-            np.frombuffer(content, s.dtype, math.prod(s.shape), s.offset).reshape(s.shape) if isinstance(s, Slot) else s
+            np.frombuffer(content, s.dtype, math.prod(s.shape), s.offset).reshape(s.shape)
+            if isinstance(s, Slot)
+            else s
             for s in slots
         ]
 
@@ -67,11 +71,19 @@ class Matrix:
     def growth(self, chunk: Array) -> int:
         """The memory that appending it would take."""
         dtype = np.result_type(self._dtype, chunk.dtype)
-        return 0 if self._folder else chunk.size * dtype.itemsize + self._buffer.n_bytes * (dtype != self._dtype)
+        return (
+            0
+            if self._folder
+            else chunk.size * dtype.itemsize + self._buffer.n_bytes * (dtype != self._dtype)
+        )
 
     def append(self, chunk: Array) -> None:
         if (dtype := np.result_type(self._dtype, chunk.dtype)) != self._dtype:
-            narrow, self._buffer, self._dtype = self.whole().reshape(-1), Buffer(self._folder), dtype
+            narrow, self._buffer, self._dtype = (
+                self.whole().reshape(-1),
+                Buffer(self._folder),
+                dtype,
+            )
             for start in range(0, len(narrow), BLOCK_VALUES):
                 self._buffer.put(narrow[start : start + BLOCK_VALUES].astype(dtype))
         self._buffer.put(chunk.astype(dtype, copy=False))

@@ -26,7 +26,9 @@ def category_key(word: str) -> str:
 def na_is_a_value(words: Iterable[str | None]) -> bool:
     """Among codes such as EU and US, NA is North America or Namibia."""
     present = [word.strip() for word in words if word and not is_null(word)]
-    return bool(present) and all(len(word) == 2 and word.isalpha() and word.isupper() for word in present)
+    return bool(present) and all(
+        len(word) == 2 and word.isalpha() and word.isupper() for word in present
+    )
 
 
 class Words(NamedTuple):
@@ -41,7 +43,9 @@ class Words(NamedTuple):
 
     def cleaned(self, keep_na: bool) -> Self:
         def clean(word: str | None) -> str | None:
-            is_kept = word is not None and (not is_null(word) or (keep_na and category_key(word) == "na"))
+            is_kept = word is not None and (
+                not is_null(word) or (keep_na and category_key(word) == "na")
+            )
             return word.strip() if word and is_kept else None
 
         return self._replace(words=[clean(word) for word in self.words])
@@ -77,5 +81,7 @@ class Vocabulary:
     def decode(self, codes: Array) -> Array:
         """None where a code is missing or unseen."""
         distinct, positions = np.unique(codes, return_inverse=True)
-        words = np.array([self.words[code] if code >= 0 else None for code in distinct.tolist()], TEXT)
+        words = np.array(
+            [self.words[code] if code >= 0 else None for code in distinct.tolist()], TEXT
+        )
         return np.asarray(words[positions].reshape(codes.shape))

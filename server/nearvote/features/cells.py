@@ -28,7 +28,9 @@ def read_day(word: str) -> float | None:
     if not _ISO_DATE.fullmatch(word := word.strip()):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy warns as it converts an offset to UTC.
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # NumPy warns as it converts an offset to UTC.
             return float(_days(np.array(word, TIME)))
     except ValueError:
         return None
@@ -50,7 +52,11 @@ def as_numbers(column: Array, what: str, faults: Faults) -> Array:
 def as_truths(column: Array, what: str, faults: Faults) -> Array:
     if column.dtype == TEXT:
         return _read(
-            column, lambda w: TRUTH_WORDS.get(w.strip().lower(), read_number(w)), what, "true or false", faults
+            column,
+            lambda w: TRUTH_WORDS.get(w.strip().lower(), read_number(w)),
+            what,
+            "true or false",
+            faults,
         )
     return as_numbers(column, what, faults)
 
@@ -59,7 +65,11 @@ def as_days(column: Array, what: str, faults: Faults) -> Array:
     """Since 1970, in UTC. NaN where there is no date."""
     if column.dtype == TEXT:
         return _read(column, read_day, what, "a date in ISO 8601", faults)
-    return _days(column) if column.dtype.kind == "M" else _refuse(column, f"{what} is a number, not a date", faults)
+    return (
+        _days(column)
+        if column.dtype.kind == "M"
+        else _refuse(column, f"{what} is a number, not a date", faults)
+    )
 
 
 def as_times(days: Array) -> Array:
@@ -77,10 +87,14 @@ def _refuse(column: Array, reason: str, faults: Faults) -> Array:
     return np.full(column.shape, np.nan)
 
 
-def _read(text: Array, read: Callable[[str], float | None], what: str, kind: str, faults: Faults) -> Array:
+def _read(
+    text: Array, read: Callable[[str], float | None], what: str, kind: str, faults: Faults
+) -> Array:
     words, positions = factorise(text.ravel().tolist())
     numbers = [np.nan if is_null(word) else read(word) for word in words]
-    for at in np.flatnonzero(np.array([number is None for number in numbers], np.bool_)[positions]).tolist():
+    for at in np.flatnonzero(
+        np.array([number is None for number in numbers], np.bool_)[positions]
+    ).tolist():
         row = at * len(text) // text.size
         faults.setdefault(row, f"{what} is {words[positions[at]][:40]!r}, which is not {kind}")
     return np.asarray(np.array(numbers, np.float64)[positions].reshape(text.shape))

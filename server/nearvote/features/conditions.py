@@ -24,7 +24,9 @@ def as_filter(conditions: Conditions, fields: tuple[Field, ...], n_queries: int)
     names, ranges = [field.name for field in fields], open_filter(n_queries, len(fields))
     for name, tests in conditions.items():
         if name not in names:
-            raise InvalidInputError(f"cannot filter on {name!r}; the model has {', '.join(map(repr, names))}")
+            raise InvalidInputError(
+                f"cannot filter on {name!r}; the model has {', '.join(map(repr, names))}"
+            )
         column = names.index(name)
         ranges.low[:, column], ranges.high[:, column] = _range(fields[column], tests)
         ranges.outside[:, column] = "not_equal" in tests
@@ -34,7 +36,9 @@ def as_filter(conditions: Conditions, fields: tuple[Field, ...], n_queries: int)
 def _range(field: Field, tests: dict[str, Array]) -> tuple[Array, Array]:
     is_equality = bool(tests.keys() & {"equal", "not_equal"})
     if not tests or (is_equality and len(tests) > 1):
-        raise InvalidInputError(f"the filter on {field.name!r} needs an equality or bounds, and not both")
+        raise InvalidInputError(
+            f"the filter on {field.name!r} needs an equality or bounds, and not both"
+        )
     if field.kind == "text" and not is_equality:
         raise InvalidInputError(f"{field.name!r} holds text, which has no range")
     low, high, is_empty = np.array([_LOWEST]), np.array([_HIGHEST]), np.array([False])

@@ -42,14 +42,20 @@ class Geometry:
         check_scale(self.scale)
         metric = self.named_metric
         if metric.skips_missing and self.scale in ("standard", "robust"):
-            raise InvalidInputError("gower divides by each feature's range, so scale must be auto, minmax or none")
+            raise InvalidInputError(
+                "gower divides by each feature's range, so scale must be auto, minmax or none"
+            )
         if self.pca and (metric.skips_missing or not metric.is_norm):
             raise InvalidInputError(f"pca cannot be used with {self.metric}")
         for name, weight in self.feature_weights.items():
             if not (weight == 0 or _WEIGHTS[0] <= weight <= _WEIGHTS[1]):
-                raise InvalidInputError(f"the weight of {name!r} must be 0, or from 1e-9 to 1e9, not {weight}")
+                raise InvalidInputError(
+                    f"the weight of {name!r} must be 0, or from 1e-9 to 1e9, not {weight}"
+                )
             if not metric.is_norm and weight not in (0, 1):
-                raise InvalidInputError(f"{self.metric} counts differences, so a feature's weight must be 0 or 1")
+                raise InvalidInputError(
+                    f"{self.metric} counts differences, so a feature's weight must be 0 or 1"
+                )
 
     @property
     def named_metric(self) -> Metric:
@@ -82,11 +88,17 @@ class Encoder:
         columns = choose_roles(table, geometry.features, geometry.categories)
         schema = Schema(columns, imputes=not geometry.named_metric.skips_missing)
         table = by_position(table[""]) if "" in table and columns[0].name else table
-        rows = _encode_in_blocks(schema, table, spool) if spool else _without_faults(schema.encode(table))
+        rows = (
+            _encode_in_blocks(schema, table, spool)
+            if spool
+            else _without_faults(schema.encode(table))
+        )
         if geometry.named_metric.unit_vectors and not schema.n_values:
             raise InvalidInputError("cosine needs a numeric feature")
         projection, space = _learn_space(geometry, schema, rows.values)
-        encoder = cls(geometry, schema, projection, space, tuple(Vocabulary() for _ in schema.categories))
+        encoder = cls(
+            geometry, schema, projection, space, tuple(Vocabulary() for _ in schema.categories)
+        )
         if projection:
             components = Matrix(geometry.pca, spool)
             for block in blocks(len(rows.values), BLOCK_VALUES // geometry.pca):
@@ -99,10 +111,16 @@ class Encoder:
         """With another scale or metric, learned from these stored rows."""
         geometry = replace(self.geometry, **changes)
         if self.projection:
-            raise InvalidInputError("a model with pca holds only the components, so it must be fitted again")
+            raise InvalidInputError(
+                "a model with pca holds only the components, so it must be fitted again"
+            )
         if geometry.named_metric.skips_missing == self.schema.imputes:
-            raise InvalidInputError("gower keeps gaps where other metrics impute, so the model must be fitted again")
-        encoder = replace(self, geometry=geometry, space=_learn_space(geometry, self.schema, values)[1])
+            raise InvalidInputError(
+                "gower keeps gaps where other metrics impute, so the model must be fitted again"
+            )
+        encoder = replace(
+            self, geometry=geometry, space=_learn_space(geometry, self.schema, values)[1]
+        )
         encoder.require_sound(values)
         return encoder
 
@@ -120,11 +138,19 @@ class Encoder:
     def query_rows(self, table: Table) -> QueryRows:
         values, categories, faults, missing = self.schema.encode(table)
         if self.projection:
-            faults, values = self.schema.faults(values, self._finite) | faults, self.projection.apply(values)
+            faults, values = (
+                self.schema.faults(values, self._finite) | faults,
+                self.projection.apply(values),
+            )
         codes = self.codes(len(values), categories, learn=False)
         unseen = {f.name: codes[:, c] == UNSEEN_CODE for c, f in enumerate(self.schema.categories)}
-        flags = {"missing": missing, "unseen": {name: rows for name, rows in unseen.items() if rows.any()}}
-        return QueryRows(values, codes, self.stored_schema.faults(values, self.space) | faults, flags, categories)
+        flags = {
+            "missing": missing,
+            "unseen": {name: rows for name, rows in unseen.items() if rows.any()},
+        }
+        return QueryRows(
+            values, codes, self.stored_schema.faults(values, self.space) | faults, flags, categories
+        )
 
     def codes(self, n_rows: int, categories: list[Words], learn: bool) -> Array:
         codes = np.empty((n_rows, len(categories)), np.int32)
@@ -135,7 +161,10 @@ class Encoder:
     def decode(self, values: Array, codes: Array) -> Table:
         """Stored rows (n, ..., columns) by feature, in the user's units. A column has at most two dimensions."""
         schema, table = self.stored_schema, {}
-        words = {f.name: known.decode(codes[..., c]) for c, (f, known) in enumerate(self._known_categories)}
+        words = {
+            f.name: known.decode(codes[..., c])
+            for c, (f, known) in enumerate(self._known_categories)
+        }
         for name, feature in schema.features.items():
             if name in words:
                 table[name] = words[name]
@@ -160,7 +189,10 @@ class Encoder:
         """What the stored rows are made of."""
         if not self.projection:
             return self.schema
-        return Schema((Feature("components", "vector", self.space.n_values), *self.schema.categories), imputes=True)
+        return Schema(
+            (Feature("components", "vector", self.space.n_values), *self.schema.categories),
+            imputes=True,
+        )
 
     @cached_property
     def _finite(self) -> Space:
@@ -177,7 +209,9 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         metric = (geometry := Geometry(**stored["geometry"])).named_metric
-        schema = Schema(tuple(Feature(**column) for column in stored["columns"]), not metric.skips_missing)
+        schema = Schema(
+            tuple(Feature(**column) for column in stored["columns"]), not metric.skips_missing
+        )
         projection = stored["projection"] and Projection.from_json(stored["projection"])
         vocabularies = tuple(Vocabulary() for _ in schema.categories)
         return cls(geometry, schema, projection, Space(metric, **stored["space"]), vocabularies)
@@ -194,21 +228,32 @@ def _without_faults(rows: Encoded) -> Encoded:
 
 def _encode_in_blocks(schema: Schema, table: Table, spool: Path) -> Encoded:
     matrix, categories = Matrix(schema.n_values, spool), list[list[Words]]()
-    for block in blocks(count_rows(table.items()), max(256, BLOCK_VALUES // max(1, schema.n_values))):
+    for block in blocks(
+        count_rows(table.items()), max(256, BLOCK_VALUES // max(1, schema.n_values))
+    ):
         rows = schema.encode(take_rows(table, block))
-        _without_faults(rows._replace(faults={block.start + row: reason for row, reason in rows.faults.items()}))
+        _without_faults(
+            rows._replace(faults={block.start + row: reason for row, reason in rows.faults.items()})
+        )
         matrix.append(rows.values)
         categories.append(rows.categories)
-    joined = [Words.of(np.concatenate([words.cells() for words in own])) for own in zip(*categories, strict=True)]
+    joined = [
+        Words.of(np.concatenate([words.cells() for words in own]))
+        for own in zip(*categories, strict=True)
+    ]
     return Encoded(matrix.whole(), joined, {}, {})
 
 
 def _finite_space(schema: Schema) -> Space:
     """It refuses only what no scaling could make sound."""
-    return Space(metric_named("manhattan" if schema.imputes else "gower"), np.zeros(schema.n_values), [0])
+    return Space(
+        metric_named("manhattan" if schema.imputes else "gower"), np.zeros(schema.n_values), [0]
+    )
 
 
-def _learn_space(geometry: Geometry, schema: Schema, values: Array) -> tuple[Projection | None, Space]:
+def _learn_space(
+    geometry: Geometry, schema: Schema, values: Array
+) -> tuple[Projection | None, Space]:
     metric = geometry.named_metric
     scale = "minmax" if metric.skips_missing and geometry.scale == "auto" else geometry.scale
     if geometry.pca or (scale != "none" and (scale != "auto" or schema.is_plain.any())):
@@ -217,9 +262,13 @@ def _learn_space(geometry: Geometry, schema: Schema, values: Array) -> tuple[Pro
     shares = _feature_weights(geometry.feature_weights, schema)
     factors, code_factors = factors * shares[: schema.n_values], shares[schema.n_values :]
     if geometry.pca:
-        return Projection.learn(values, factors, geometry.pca), Space(metric, np.ones(geometry.pca), code_factors)
+        return Projection.learn(values, factors, geometry.pca), Space(
+            metric, np.ones(geometry.pca), code_factors
+        )
     try:
-        return None, Space(metric, factors, code_factors, origin if metric.unit_vectors else 0.0, shares)
+        return None, Space(
+            metric, factors, code_factors, origin if metric.unit_vectors else 0.0, shares
+        )
     except ValueError as error:
         raise InvalidInputError(f"the features cannot be scaled: {error}") from None
 
@@ -227,7 +276,9 @@ def _learn_space(geometry: Geometry, schema: Schema, values: Array) -> tuple[Pro
 def _feature_weights(given: dict[str, float], schema: Schema) -> Array:
     """One for each value, then one for each category."""
     weights = np.ones(schema.n_values + len(schema.categories))
-    places: dict[str, Any] = schema.spans | {f.name: schema.n_values + c for c, f in enumerate(schema.categories)}
+    places: dict[str, Any] = schema.spans | {
+        f.name: schema.n_values + c for c, f in enumerate(schema.categories)
+    }
     if "" in places:
         places = {str(column): column for column in range(schema.n_values if given else 0)}
     names = list(places) if "" in schema.features else [feature.name for feature in schema.columns]

@@ -45,14 +45,18 @@ def conform(values: Array, kind: str, what: str) -> Array:
     if given != kind and {given, kind} != {"integers", "numbers"}:
         raise InvalidInputError(f"{what} must be {kind}, not {given}")
     if (given, kind) == ("numbers", "integers"):
-        for row in np.flatnonzero((values != np.floor(values)) | (np.abs(values) > 2**53))[:1].tolist():
+        for row in np.flatnonzero((values != np.floor(values)) | (np.abs(values) > 2**53))[
+            :1
+        ].tolist():
             raise RowError(row, f"{what} must be an integer, not {values[row]}")
     return values.astype(KINDS[kind], copy=False)
 
 
 def _parse_times(text: Array, what: str) -> Array:
     try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy warns as it converts an offset to UTC.
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # NumPy warns as it converts an offset to UTC.
             return text.astype(TIME)
     except ValueError as error:
         raise InvalidInputError(f"{what} must be times in ISO 8601: {error}") from None
@@ -77,7 +81,9 @@ class Field:
         if learn and (new := [word for word in dict.fromkeys(words) if word not in self._tags]):
             start, end = len(self._tags), len(self._tags) + len(new)
             if end > len(self._words):
-                self._words = np.concatenate([self._words[:start], np.empty(end, TEXT), np.empty(len(new), TEXT)])
+                self._words = np.concatenate(
+                    [self._words[:start], np.empty(end, TEXT), np.empty(len(new), TEXT)]
+                )
             self._words[start:end] = new
             self._tags.update(zip(new, range(start, end), strict=True))
         return np.array([self._tags.get(word, _UNKNOWN_WORD) for word in words], np.int64)

@@ -29,13 +29,19 @@ class Projection:
         n_rows, n_values = values.shape
         most = min(n_rows, n_values, MAX_LOADINGS // max(1, n_values))
         if not 1 <= n_components <= most:
-            raise InvalidInputError(f"pca must be from 1 to {most:,} for these rows, not {n_components}")
-        sample = values[sample_rows(n_rows, max(2 * n_components, _SAMPLED_VALUES // n_values))].astype(np.float64)
+            raise InvalidInputError(
+                f"pca must be from 1 to {most:,} for these rows, not {n_components}"
+            )
+        sample = values[
+            sample_rows(n_rows, max(2 * n_components, _SAMPLED_VALUES // n_values))
+        ].astype(np.float64)
         mean = sample.mean(axis=0)
         sample -= mean
         sample *= factors
         sample /= np.abs(sample).max() or 1
-        basis = np.random.default_rng(0).standard_normal((n_values, min(n_values, n_components + 16)))
+        basis = np.random.default_rng(0).standard_normal(
+            (n_values, min(n_values, n_components + 16))
+        )
         for _ in range(_POWER_ITERATIONS):
             basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
         projected = sample @ basis
@@ -49,7 +55,9 @@ class Projection:
         def project(block: slice) -> None:
             offsets = np.subtract(values[block].T, self.mean[:, None], order="C")
             with np.errstate(all="ignore"):  # A bad row has been noted, and fails alone.
-                projected[block] = fold_columns(offsets[:, :, None] * self.loadings[:, None, :], np.add)
+                projected[block] = fold_columns(
+                    offsets[:, :, None] * self.loadings[:, None, :], np.add
+                )
 
         run_all(project, blocks(len(values), 2 * CACHED_VALUES // (n_values * n_components)))
         return projected

@@ -32,10 +32,17 @@ def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Ar
 
     low, high = np.full(len(scaled), np.inf), np.full(len(scaled), -np.inf)
     for block in blocks():
-        low, high = np.fmin(low, np.fmin.reduce(block, axis=1)), np.fmax(high, np.fmax.reduce(block, axis=1))
-    centre, spread = (low, high - low) if scale == "minmax" else _moments(blocks, low, high, len(values))
+        low, high = (
+            np.fmin(low, np.fmin.reduce(block, axis=1)),
+            np.fmax(high, np.fmax.reduce(block, axis=1)),
+        )
+    centre, spread = (
+        (low, high - low) if scale == "minmax" else _moments(blocks, low, high, len(values))
+    )
     if scale == "robust":
-        quartiles = [np.quantile(column.astype(np.float64), [0.25, 0.5, 0.75]) for column in values.T]
+        quartiles = [
+            np.quantile(column.astype(np.float64), [0.25, 0.5, 0.75]) for column in values.T
+        ]
         lower, centre, upper = np.transpose(quartiles)
         spread = np.where(upper > lower, upper - lower, spread)
     varies = scaled & (high > low)
@@ -44,9 +51,13 @@ def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Ar
     return factors, origin
 
 
-def _moments(blocks: Callable[[], Iterator[Array]], low: Array, high: Array, n_rows: int) -> tuple[Array, Array]:
+def _moments(
+    blocks: Callable[[], Iterator[Array]], low: Array, high: Array, n_rows: int
+) -> tuple[Array, Array]:
     """Mean and standard deviation. Dividing by a power of two is exact, and keeps the squares in range."""
     size = np.ldexp(1.0, np.frexp(high - low)[1])
     mean = low + sum((block - low[:, None]).sum(axis=1) for block in blocks()) / n_rows
-    squares = sum(np.square((block - mean[:, None]) / size[:, None]).sum(axis=1) for block in blocks())
+    squares = sum(
+        np.square((block - mean[:, None]) / size[:, None]).sum(axis=1) for block in blocks()
+    )
     return mean, np.sqrt(squares / n_rows) * size

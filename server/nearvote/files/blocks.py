@@ -50,13 +50,20 @@ class Block:
         matched = match_names(names, self.columns)
         for name in names:
             if self.absent is not None:
-                for row in (self.absent[matched[name]] if name in matched else range(len(self))) if required else ():
-                    self.faults.setdefault(row, f"there is no key {name!r}; to leave it empty, give it a null")
+                for row in (
+                    (self.absent[matched[name]] if name in matched else range(len(self)))
+                    if required
+                    else ()
+                ):
+                    self.faults.setdefault(
+                        row, f"there is no key {name!r}; to leave it empty, give it a null"
+                    )
             elif name not in matched:
                 known = ", ".join(list(self.columns)[:30]) or "no named columns"
                 raise InvalidInputError(f"{self.source} has no column {name!r}; it has {known}")
         return {
-            name: self.columns[matched[name]] if name in matched else pa.nulls(len(self), "string") for name in names
+            name: self.columns[matched[name]] if name in matched else pa.nulls(len(self), "string")
+            for name in names
         }
 
     def require_sound(self) -> None:
@@ -82,18 +89,29 @@ def find_header(rows: list[list[str]], expected: Collection[str]) -> Header:
     if not any(filled):
         raise ValueError("it is empty")
     matches = [count_expected(row, expected) for row in rows]
-    are_numbers = [all(read_number(cell.replace(",", ".")) is not None for cell in row if cell) for row in rows]
+    are_numbers = [
+        all(read_number(cell.replace(",", ".")) is not None for cell in row if cell) for row in rows
+    ]
     if any(matches) and not all(map(str.isdecimal, expected)):
-        at = max(range(len(rows)), key=lambda i: (matches[i], filled[i] + (not rows[i][0] if rows[i] else 0)))
+        at = max(
+            range(len(rows)),
+            key=lambda i: (matches[i], filled[i] + (not rows[i][0] if rows[i] else 0)),
+        )
     else:
-        at = next(i for i, count in enumerate(filled) if count > max(filled) / 2 or (count and are_numbers[i]))
+        at = next(
+            i
+            for i, count in enumerate(filled)
+            if count > max(filled) / 2 or (count and are_numbers[i])
+        )
     header, below = rows[at], rows[at + 1 :]
     if are_numbers[at] and header == ["0"]:
         raise ValueError("its first line, 0, could be a header or a value; give the column a name")
     if are_numbers[at] and list(filter(None, header)) != [str(i) for i in range(filled[at])]:
         return Header([str(i) for i in range(len(header))], at)  # It has no header.
     has_data = [any(row[i : i + 1] not in ([], [""]) for row in below) for i in range(len(header))]
-    names = [name or (f"column {i + 1}" if i and has_data[i] else "") for i, name in enumerate(header)]
+    names = [
+        name or (f"column {i + 1}" if i and has_data[i] else "") for i, name in enumerate(header)
+    ]
     if len(set(filter(None, names))) < sum(map(bool, names)):
         raise ValueError(f"it has two columns named {max(filter(None, names), key=names.count)!r}")
     return Header(names, at + 1)
@@ -108,10 +126,15 @@ def text_block(names: list[str], cells: list[Any], lines: Array, faults: Faults)
         is_kept[: len(is_kept) - is_kept[::-1].argmax() if is_kept.any() else 0] = True
     if not is_kept.all():
         places = is_kept.cumsum() - 1
-        columns, faults = [c.filter(is_kept) for c in columns], {int(places[r]): why for r, why in faults.items()}
+        columns, faults = (
+            [c.filter(is_kept) for c in columns],
+            {int(places[r]): why for r, why in faults.items()},
+        )
     if len(columns[0]) > 2 and (first := next((c for c in columns if c[-1].as_py()), None)):
         word = first[-1].as_py()
         if _TOTAL.fullmatch(word) and pc.index(first, word).as_py() == len(first) - 1:
-            faults[len(first) - 1] = f"the row starts with {word!r}, so it seems to sum up the others; remove it"
+            faults[len(first) - 1] = (
+                f"the row starts with {word!r}, so it seems to sum up the others; remove it"
+            )
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     return Block(named, lines[is_kept], faults, n_empty=int((~is_kept).sum()))

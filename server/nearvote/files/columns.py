@@ -17,7 +17,13 @@ from .blocks import Block
 from .sources import Sources
 from .spelling import Spelling, is_text, without_nulls
 
-_KIND_OF_ROLE = {"number": "number", "boolean": "boolean", "date": "date", "category": "text", "vector": "typed"}
+_KIND_OF_ROLE = {
+    "number": "number",
+    "boolean": "boolean",
+    "date": "date",
+    "category": "text",
+    "vector": "typed",
+}
 
 
 def feature_kinds(model: ModelInfo, block: Block, others: list[str]) -> dict[str, str]:
@@ -32,11 +38,16 @@ def remaining(block: Block, others: list[str]) -> list[str]:
     return [name for name in block.columns if name not in taken]
 
 
-def read_features(block: Block, spelling: Spelling, kinds: dict[str, str], model: ModelInfo | None) -> Parsed:
+def read_features(
+    block: Block, spelling: Spelling, kinds: dict[str, str], model: ModelInfo | None
+) -> Parsed:
     """The faults are the block's own."""
     if "" in block.columns:
         return Parsed(as_features(block.columns[""]).table, block.faults)
-    columns = {name: convert(cells, kinds[name], name, block, spelling) for name, cells in block.select(kinds).items()}
+    columns = {
+        name: convert(cells, kinds[name], name, block, spelling)
+        for name, cells in block.select(kinds).items()
+    }
     table, faults = as_features(columns, model.features if model else None)
     block.faults = faults | block.faults
     return Parsed(table, block.faults)
@@ -46,16 +57,23 @@ def first_queries(sources: Sources, model: ModelInfo, most: int) -> Iterator[tup
     """One row at a time, each with its place in its file."""
     for block, spelling in sources.blocks(list(filter(None, model.features))):
         if len(block):
-            queries = read_features(block, spelling, feature_kinds(model, block, list(model.targets)), model)
+            queries = read_features(
+                block, spelling, feature_kinds(model, block, list(model.targets)), model
+            )
             yield from (
-                (block.place(row), parsed_rows(queries, slice(row, row + 1))) for row in range(min(most, len(block)))
+                (block.place(row), parsed_rows(queries, slice(row, row + 1)))
+                for row in range(min(most, len(block)))
             )
             if (most := most - len(block)) <= 0:
                 return
 
 
 def parsed_rows(parsed: Parsed, rows: slice) -> Parsed:
-    faults = {row - rows.start: reason for row, reason in parsed.faults.items() if rows.start <= row < rows.stop}
+    faults = {
+        row - rows.start: reason
+        for row, reason in parsed.faults.items()
+        if rows.start <= row < rows.stop
+    }
     return Parsed(take_rows(parsed.table, rows), faults)
 
 
@@ -70,12 +88,16 @@ def convert(cells: Any, kind: str, name: str, block: Block, spelling: Spelling) 
             return _integers(without_nulls(cells), name, block)
         if kind == "boolean" and is_text(cells):
             positions = pc.index_in(pc.ascii_lower(cells), pa.array(TRUTH_WORDS))
-            cells = pc.coalesce(pa.array([str(int(truth)) for truth in TRUTH_WORDS.values()]).take(positions), cells)
+            cells = pc.coalesce(
+                pa.array([str(int(truth)) for truth in TRUTH_WORDS.values()]).take(positions), cells
+            )
         if pa.types.is_decimal(cells.type):
             return cells.cast(pa.string()).cast(pa.float64())
         return spelling.numbers(cells, name, block.faults) if is_text(cells) else cells
     except pa.ArrowException:
-        raise InvalidInputError(f"{block.source}: column {name!r} holds {cells.type}, which cannot be used") from None
+        raise InvalidInputError(
+            f"{block.source}: column {name!r} holds {cells.type}, which cannot be used"
+        ) from None
 
 
 def _as_objects(text: Any) -> Array:
@@ -88,5 +110,9 @@ def _as_objects(text: Any) -> Array:
 def _integers(text: Any, name: str, block: Block) -> Any:
     is_integer = pc.match_substring_regex(text, r"^-?\d{1,18}(\.0+)?$").fill_null(True)
     for row in np.flatnonzero(pc.invert(is_integer)).tolist():
-        block.faults.setdefault(row, f"column {name!r} is {text[row].as_py()[:40]!r}, which is not an integer")
-    return pc.if_else(is_integer, pc.replace_substring_regex(text, r"\.0+$", ""), "0").cast(pa.int64())
+        block.faults.setdefault(
+            row, f"column {name!r} is {text[row].as_py()[:40]!r}, which is not an integer"
+        )
+    return pc.if_else(is_integer, pc.replace_substring_regex(text, r"\.0+$", ""), "0").cast(
+        pa.int64()
+    )

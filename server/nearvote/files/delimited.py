@@ -88,7 +88,9 @@ def _last_row_end(chunk: bytes) -> int:
     return end or last
 
 
-def _parse(chunk: bytes, separator: str, names: list[str], first_line: int, is_last: bool) -> Block | None:
+def _parse(
+    chunk: bytes, separator: str, names: list[str], first_line: int, is_last: bool
+) -> Block | None:
     """None if the chunk ends inside quotes. Arrow would close them silently, so a marker row shows that."""
     keys, ragged = [str(i) for i in range(len(names))], list[Any]()
     marker = b"\n" * (chunk[-1:] not in b"\r\n") + (separator * len(names) + _END).encode()
@@ -100,9 +102,14 @@ def _parse(chunk: bytes, separator: str, names: list[str], first_line: int, is_l
     chunk.decode()  # Arrow's own message would not say what is wrong.
     table = pyarrow.csv.read_csv(
         pa.BufferReader(chunk + marker),
-        pyarrow.csv.ReadOptions(column_names=keys, block_size=len(chunk) + len(marker), use_threads=False),
+        pyarrow.csv.ReadOptions(
+            column_names=keys, block_size=len(chunk) + len(marker), use_threads=False
+        ),
         pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
     )
@@ -111,9 +118,14 @@ def _parse(chunk: bytes, separator: str, names: list[str], first_line: int, is_l
         return None
     ragged = ragged[: len(ragged) - is_closed]
     if ragged:
-        places = np.insert(np.arange(len(table)), [row.number - 1 - i for i, row in enumerate(ragged)], len(table))
+        places = np.insert(
+            np.arange(len(table)), [row.number - 1 - i for i, row in enumerate(ragged)], len(table)
+        )
         table = pa.concat_tables([table, pa.table([[""]] * len(keys), keys)]).take(places)
-    columns, breaks = [column.combine_chunks() for column in table.columns], np.zeros(len(table), np.int64)
+    columns, breaks = (
+        [column.combine_chunks() for column in table.columns],
+        np.zeros(len(table), np.int64),
+    )
     long_cells = [(row.number - 1, row.text) for row in ragged if "\n" in row.text]
     if b'"' in chunk:
         for column in columns:

@@ -24,7 +24,11 @@ class Journal:
         except filelock.Timeout:
             raise InvalidInputError(f"another job is writing {output}") from None
         described, self._is_kept = self._folder / "job.json", job is not None
-        if not (self._is_kept and described.exists() and described.read_bytes() == json.dumps(job).encode()):
+        if not (
+            self._is_kept
+            and described.exists()
+            and described.read_bytes() == json.dumps(job).encode()
+        ):
             for path in self._folder.glob("*.arrow"):
                 path.unlink()
             described.write_bytes(json.dumps(job).encode())
@@ -44,7 +48,9 @@ class Journal:
         if not self._is_kept:
             return
         with (pending := self._folder / "pending").open("wb") as file:
-            with pa.ipc.new_stream(file, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+            with pa.ipc.new_stream(
+                file, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
+            ) as writer:
                 writer.write_table(table)
             file.flush()
             os.fsync(file.fileno())

@@ -45,7 +45,9 @@ def save_table(table: Table, path: Path) -> None:
 def write_tables(tables: Iterable[Any], extension: str, path: Path) -> None:
     """When this returns, the file is on disk."""
     with path.open("wb") as file:
-        zipped: Any = gzip.GzipFile("", "wb", 3, file) if extension.endswith(".gz") else nullcontext(file)
+        zipped: Any = (
+            gzip.GzipFile("", "wb", 3, file) if extension.endswith(".gz") else nullcontext(file)
+        )
         with zipped as stream:
             if extension == "parquet":
                 _write_parquet(iter(tables), stream)
@@ -72,13 +74,20 @@ def _write_parquet(tables: Any, stream: IO[bytes]) -> None:
 
 def _write_text(table: Any, extension: str, stream: IO[bytes], is_first: bool) -> None:
     if extension == "jsonl":
-        columns = [pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in table.columns]
+        columns = [
+            pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
+            for c in table.columns
+        ]
         records = pa.table(columns, table.column_names).to_pylist()
-        stream.write("".join(json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in records).encode())
+        stream.write(
+            "".join(json.dumps(r, ensure_ascii=False, default=str) + "\n" for r in records).encode()
+        )
         return
     columns = [_defused(_flat(column)) for column in table.columns]
     safe = pa.table(columns, _defused(pa.array(table.column_names)).to_pylist())
-    options = pyarrow.csv.WriteOptions(include_header=is_first, delimiter="\t" if extension == "tsv" else ",")
+    options = pyarrow.csv.WriteOptions(
+        include_header=is_first, delimiter="\t" if extension == "tsv" else ","
+    )
     pyarrow.csv.write_csv(safe, stream, options)
 
 

@@ -53,10 +53,17 @@ class _Part(NamedTuple):
 
 class Job:
     def __init__(self, model: Model, sources: Sources, wanted: Wanted, wait_seconds: float) -> None:
-        self._model, self._sources, self._wanted, self._wait_seconds = model, sources, wanted, wait_seconds
+        self._model, self._sources, self._wanted, self._wait_seconds = (
+            model,
+            sources,
+            wanted,
+            wait_seconds,
+        )
         self._info, self._stopping, self._outcome = model.info(), threading.Event(), Outcome()
 
-    def run(self, output: Path, report: Callable[[Outcome], object], may_be_empty: bool = False) -> Outcome:
+    def run(
+        self, output: Path, report: Callable[[Outcome], object], may_be_empty: bool = False
+    ) -> Outcome:
         """The output appears only once it is whole. If the job is interrupted, the same command carries on."""
         extension, can_resume = output_format(output), True
         self._refuse_to_overwrite(output)
@@ -69,7 +76,9 @@ class Job:
                     if may_be_empty:
                         output.unlink(missing_ok=True)
                         return self._outcome
-                    raise InvalidInputError(f"there are no rows in {', '.join(self._sources.names)}")
+                    raise InvalidInputError(
+                        f"there are no rows in {', '.join(self._sources.names)}"
+                    )
                 if self._patiently(self._model.info).fit_id != self._info.fit_id:
                     raise InvalidInputError("the model was replaced during the job; run it again")
                 journal.publish()
@@ -88,7 +97,9 @@ class Job:
             raise InvalidInputError(f"{output} is not a file")
         for name in self._sources.names if output.exists() else ():
             with suppress(OSError):
-                if os.path.samestat(output.stat(), os.stat(sys.stdin.fileno() if name == STANDARD_INPUT else name)):
+                if os.path.samestat(
+                    output.stat(), os.stat(sys.stdin.fileno() if name == STANDARD_INPUT else name)
+                ):
                     raise InvalidInputError("the output would overwrite the input")
 
     def _describe(self) -> object:
@@ -122,15 +133,28 @@ class Job:
             self._outcome.n_empty += block.n_empty
             if not len(block):
                 continue
-            keep = list(filter(None, block.columns)) if wanted.keep_all and keep is wanted.keep else keep
+            keep = (
+                list(filter(None, block.columns))
+                if wanted.keep_all and keep is wanted.keep
+                else keep
+            )
             kept = block.select(keep, required=False)
-            queries = read_features(block, spelling, feature_kinds(info, block, [*wanted.keep, *info.targets]), info)
+            queries = read_features(
+                block, spelling, feature_kinds(info, block, [*wanted.keep, *info.targets]), info
+            )
             for start in range(0, len(block), size := -(-len(block) // -(-len(block) // step))):
                 rows = slice(start, start + size)
-                yield _Part(parsed_rows(queries, rows), {name: c[rows] for name, c in kept.items()}, block.progress)
+                yield _Part(
+                    parsed_rows(queries, rows),
+                    {name: c[rows] for name, c in kept.items()},
+                    block.progress,
+                )
 
     def _score_all(self, parts: Iterator[_Part]) -> Any:
-        pool, waiting = ThreadPoolExecutor(_CALLS_AT_ONCE, "nearvote-score"), deque[tuple[Future[Any], float]]()
+        pool, waiting = (
+            ThreadPoolExecutor(_CALLS_AT_ONCE, "nearvote-score"),
+            deque[tuple[Future[Any], float]](),
+        )
         try:
             for part in chain(parts, [None]):
                 if part:
@@ -143,10 +167,14 @@ class Job:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _score(self, part: _Part) -> Any:
-        decisions = self._patiently(lambda: self._model.decide(part.queries, **self._wanted.options), self._stopping)
+        decisions = self._patiently(
+            lambda: self._model.decide(part.queries, **self._wanted.options), self._stopping
+        )
         return result_table(decisions, part.kept, self._wanted)
 
-    def _patiently(self, call: Callable[[], _Result], stopping: threading.Event | None = None) -> _Result:
+    def _patiently(
+        self, call: Callable[[], _Result], stopping: threading.Event | None = None
+    ) -> _Result:
         """Outlast a server's restart, or its overload."""
         deadline = None
         while True:
@@ -164,4 +192,6 @@ def _as_schema(table: Any, schema: Any) -> Any:
     try:
         return table.cast(schema)
     except pa.ArrowException as error:
-        raise InvalidInputError(f"a kept column has different types in different files: {error}") from None
+        raise InvalidInputError(
+            f"a kept column has different types in different files: {error}"
+        ) from None

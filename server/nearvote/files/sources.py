@@ -26,7 +26,13 @@ from .spelling import Spelling
 
 STANDARD_INPUT = "-"
 _TEXT_FORMATS = {"csv": "csv", "tsv": "csv", "txt": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
-_FORMATS = _TEXT_FORMATS | {"parquet": "parquet", "pq": "parquet", "xlsx": "xlsx", "xlsm": "xlsx", "npy": "npy"}
+_FORMATS = _TEXT_FORMATS | {
+    "parquet": "parquet",
+    "pq": "parquet",
+    "xlsx": "xlsx",
+    "xlsm": "xlsx",
+    "npy": "npy",
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,13 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
-        raise InvalidInputError(f"cannot read {name}: it is not UTF-8 text; save it as UTF-8") from None
+        raise InvalidInputError(
+            f"cannot read {name}: it is not UTF-8 text; save it as UTF-8"
+        ) from None
     except (OSError, ValueError, EOFError, KeyError, csv.Error, zlib.error) as error:
-        raise InvalidInputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+        raise InvalidInputError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 class Sources:
@@ -55,11 +65,15 @@ class Sources:
         self.options, self._read_twice, self._cleanup = options, read_twice, ExitStack()
         self._paths = {name: Path(name) for name in self.names if name != STANDARD_INPUT}
         self._formats = {name: _format_of(name, options.format) for name in self.names}
-        self._spellings: dict[str, Spelling] = defaultdict(lambda: Spelling(options.decimal, options.dates))
+        self._spellings: dict[str, Spelling] = defaultdict(
+            lambda: Spelling(options.decimal, options.dates)
+        )
         self.is_matrix = any(kind == "npy" for kind, _ in self._formats.values())
 
     def __enter__(self) -> Self:
-        if STANDARD_INPUT in self.names and (self._read_twice or self._formats[STANDARD_INPUT][0] not in _TEXT_FORMATS):
+        if STANDARD_INPUT in self.names and (
+            self._read_twice or self._formats[STANDARD_INPUT][0] not in _TEXT_FORMATS
+        ):
             copy = self._cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="nearvote-"))
             with reading("standard input"):
                 shutil.copyfileobj(sys.stdin.buffer, copy)
@@ -76,7 +90,10 @@ class Sources:
             source = "standard input" if name == STANDARD_INPUT else name
             with reading(source):
                 for block in self._read(name, expected):
-                    block.source, block.progress = source, (number + block.progress) / len(self.names)
+                    block.source, block.progress = (
+                        source,
+                        (number + block.progress) / len(self.names),
+                    )
                     self._spellings[name].observe(block)
                     yield block, self._spellings[name]
 
@@ -92,7 +109,9 @@ class Sources:
             elif kind == "xlsx":
                 yield from read_workbook(stream, expected, self.options.sheet)
             else:
-                for block in read_delimited(stream, expected) if kind == "csv" else read_json_lines(stream):
+                for block in (
+                    read_delimited(stream, expected) if kind == "csv" else read_json_lines(stream)
+                ):
                     block.progress = file.tell() / size if size else 0.0
                     yield block
 
@@ -101,10 +120,18 @@ def _expand(pattern: str) -> list[str]:
     """A folder is a Parquet data set, in which Spark and Arrow ignore what starts with "_" or "."."""
     if Path(pattern).is_dir():
         found = glob.glob("**/*.parquet", root_dir=pattern, recursive=True)
-        names = [str(Path(pattern, name)) for name in found if not any(p[0] == "_" for p in Path(name).parts)]
+        names = [
+            str(Path(pattern, name))
+            for name in found
+            if not any(p[0] == "_" for p in Path(name).parts)
+        ]
         pattern = str(Path(pattern, "*.parquet"))
     else:
-        names = [pattern] if pattern == STANDARD_INPUT or Path(pattern).exists() else glob.glob(pattern, recursive=True)
+        names = (
+            [pattern]
+            if pattern == STANDARD_INPUT or Path(pattern).exists()
+            else glob.glob(pattern, recursive=True)
+        )
     if not names:
         raise InvalidInputError(f"there is no file {pattern}")
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
@@ -112,9 +139,13 @@ def _expand(pattern: str) -> list[str]:
 
 def _partition_of(name: str) -> dict[str, str | None]:
     """The columns that Hive's layout keeps in the folders' names, such as year=2024."""
-    folders = takewhile(lambda folder: "=" in folder[1:], reversed(Path(name).absolute().parent.parts))
+    folders = takewhile(
+        lambda folder: "=" in folder[1:], reversed(Path(name).absolute().parent.parts)
+    )
     pairs = (map(unquote, folder.split("=", 1)) for folder in reversed(list(folders)))
-    return {column: None if value == "__HIVE_DEFAULT_PARTITION__" else value for column, value in pairs}
+    return {
+        column: None if value == "__HIVE_DEFAULT_PARTITION__" else value for column, value in pairs
+    }
 
 
 def _format_of(name: str, given: str | None) -> tuple[str, bool]:

@@ -18,7 +18,9 @@ from .blocks import NO_TEXT, Block
 
 _BEFORE, _AFTER = r"\(?[-+−]?[$€£¥]? ?-?", r"(?:[eE][-+]?\d+)?[ \xa0]?[%$€£¥]?\)?"
 _SPACES = " '\u2019\xa0\u202f"
-LIKE_A_NUMBER = rf"^{_BEFORE}(\d*[.,]?\d+|\d+\.|\d{{1,3}}(?:[.,{_SPACES}]\d{{3}})+(?:[.,]\d+)?){_AFTER}$"
+LIKE_A_NUMBER = (
+    rf"^{_BEFORE}(\d*[.,]?\d+|\d+\.|\d{{1,3}}(?:[.,{_SPACES}]\d{{3}})+(?:[.,]\d+)?){_AFTER}$"
+)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
@@ -34,9 +36,14 @@ def _proves_decimal(mark: str, other: str) -> str:
 
 
 _DECIMAL_PROOFS = {".": _proves_decimal(".", ","), ",": _proves_decimal(",", ".")}
-_ORDER_PROOFS = {"dmy": r"^(1[3-9]|[23]\d)[-/]\d\d?[-/]\d{4}", "mdy": r"^\d\d?[-/](1[3-9]|[23]\d)[-/]\d{4}"}
+_ORDER_PROOFS = {
+    "dmy": r"^(1[3-9]|[23]\d)[-/]\d\d?[-/]\d{4}",
+    "mdy": r"^\d\d?[-/](1[3-9]|[23]\d)[-/]\d{4}",
+}
 _CLOCKS = [
-    f"{hours}{zone}" for hours in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p") for zone in ("", "%z")
+    f"{hours}{zone}"
+    for hours in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p")
+    for zone in ("", "%z")
 ]
 
 
@@ -103,7 +110,9 @@ class Spelling:
         if not readings:
             raise _Unreadable("is not a number")
         if not (mark := self._mark_for_points() if "." in word else self._decimal):
-            raise _Unreadable("could be thousands or a fraction; give the decimal mark with --decimal")
+            raise _Unreadable(
+                "could be thousands or a fraction; give the decimal mark with --decimal"
+            )
         return readings[mark]
 
     def _time(self, word: str) -> datetime:
@@ -111,11 +120,15 @@ class Spelling:
             raise _Unreadable("is not a date")
         days, clock = _day_readings(parts[1]), _clock(parts[2] or "0:00")
         if not days or clock is None:
-            raise _Unreadable("is not a date" if re.search(r"\d{4}", parts[1]) else "needs a year of four digits")
+            raise _Unreadable(
+                "is not a date" if re.search(r"\d{4}", parts[1]) else "needs a year of four digits"
+            )
         if "" in days:
             day = days[""]
         elif self._order is None and len(set(days.values())) > 1:
-            raise _Unreadable("could have the day or the month first; pass --dates dmy or --dates mdy")
+            raise _Unreadable(
+                "could have the day or the month first; pass --dates dmy or --dates mdy"
+            )
         elif self._order and self._order not in days:
             raise _Unreadable(f"is not in the file's order of {self._order}")
         else:
@@ -134,13 +147,17 @@ def _proven(columns: list[Any], proofs: dict[str, str], characters: bytes) -> st
     """The convention that the most cells can only be read by."""
     columns = [column for column in columns if _has_any(column, characters)]
     counts = {
-        name: sum(pc.sum(pc.match_substring_regex(column, proof)).as_py() or 0 for column in columns)
+        name: sum(
+            pc.sum(pc.match_substring_regex(column, proof)).as_py() or 0 for column in columns
+        )
         for name, proof in proofs.items()
     }
     return max(counts, key=counts.__getitem__) if len(set(counts.values())) > 1 else None
 
 
-def _each_word(cells: Any, read: Callable[[str], Any], dtype: np.dtype[Any], name: str, faults: Faults) -> Array:
+def _each_word(
+    cells: Any, read: Callable[[str], Any], dtype: np.dtype[Any], name: str, faults: Faults
+) -> Array:
     coded, values, reasons = cells.dictionary_encode(), list[Any](), {}
     for position, word in enumerate(coded.dictionary.to_pylist()):
         try:
@@ -156,14 +173,18 @@ def _each_word(cells: Any, read: Callable[[str], Any], dtype: np.dtype[Any], nam
 
 def _number_readings(word: str) -> dict[str, float]:
     """By decimal mark. As in a spreadsheet, 5% is 0.05 and (5) is -5."""
-    if not (parts := re.match(LIKE_A_NUMBER, word, re.ASCII)) or word.startswith("(") != word.endswith(")"):
+    if not (parts := re.match(LIKE_A_NUMBER, word, re.ASCII)) or word.startswith(
+        "("
+    ) != word.endswith(")"):
         return {}
     sign = "-" if re.search("[-−(]", word[: parts.start(1)]) else ""
     power = re.search(r"[eE]([-+]?\d{1,9})", word)
     exponent = (int(power[1]) if power else 0) - 2 * ("%" in word)
     readings = {}
     for mark, other in (".,", ",."):
-        if digits := re.fullmatch(rf"(\d*|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)(?:[{mark}](\d*))?", parts[1]):
+        if digits := re.fullmatch(
+            rf"(\d*|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)(?:[{mark}](\d*))?", parts[1]
+        ):
             whole = "".join(filter(str.isdigit, digits[1]))
             readings[mark] = float(f"{sign}0{whole}.{digits[2] or 0}e{exponent}")
     return readings

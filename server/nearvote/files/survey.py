@@ -42,11 +42,17 @@ class Tally:
         self._n_cells += len(present)
         if self._is_label:
             self._note_labels(cells, block)
-            self._are_integers &= pc.all(pc.match_substring_regex(present, _INTEGER), min_count=0).as_py()
+            self._are_integers &= pc.all(
+                pc.match_substring_regex(present, _INTEGER), min_count=0
+            ).as_py()
         with suppress(pa.ArrowInvalid):
             numbers = present.cast(pa.float64())
-            suspects = present.filter(pc.or_(pc.starts_with(present, "0"), pc.greater(numbers, 1e15)))
-            self._has_codes |= pc.any(pc.match_substring_regex(suspects, _CODE), min_count=0).as_py()
+            suspects = present.filter(
+                pc.or_(pc.starts_with(present, "0"), pc.greater(numbers, 1e15))
+            )
+            self._has_codes |= pc.any(
+                pc.match_substring_regex(suspects, _CODE), min_count=0
+            ).as_py()
             for kind in ("date", "boolean"):
                 self._n_odd[kind] += len(present)
             return
@@ -55,7 +61,9 @@ class Tally:
         for kind, pattern in _PATTERNS.items():
             is_odd = pc.invert(pc.match_substring_regex(words, pattern))
             self._n_odd[kind] += pc.sum(counts.filter(is_odd), min_count=0).as_py()
-            self._odd_words[kind].update(words.filter(is_odd)[: max(0, 8 - len(self._odd_words[kind]))].to_pylist())
+            self._odd_words[kind].update(
+                words.filter(is_odd)[: max(0, 8 - len(self._odd_words[kind]))].to_pylist()
+            )
 
     def _note_labels(self, cells: Any, block: Block) -> None:
         if len(self.words) > _MOST_LABELS:
@@ -63,14 +71,20 @@ class Tally:
         words, counts = pc.value_counts(cells.drop_null()).flatten()
         self.words.update(dict(zip(words.to_pylist(), counts.to_pylist(), strict=True)))
         lettered = words.filter(pc.not_equal(pc.utf8_lower(words), pc.utf8_upper(words)))
-        for word, row in zip(lettered.to_pylist(), pc.index_in(lettered, cells).to_pylist(), strict=True):
+        for word, row in zip(
+            lettered.to_pylist(), pc.index_in(lettered, cells).to_pylist(), strict=True
+        ):
             self._first_places.setdefault(word, block.place(row))
 
     def kind(self) -> str:
         """As a feature: "number", "date", "boolean", "text", or "typed" if the file says."""
         if self._type or self._has_codes or not self._n_cells:
             return self._type or "text"
-        fitting = (k for k in _PATTERNS if are_mistakes(self._n_odd[k], len(self._odd_words[k]), self._n_cells))
+        fitting = (
+            k
+            for k in _PATTERNS
+            if are_mistakes(self._n_odd[k], len(self._odd_words[k]), self._n_cells)
+        )
         return next(fitting, "text")
 
     def id_kind(self) -> str:
@@ -83,7 +97,10 @@ class Tally:
         if task or self.id_kind() != "text" or self.kind() != "number":
             return self.id_kind()
         # A few whole numbers, spelled 1.0 or 01, are classes and keep that spelling.
-        keys = [category_key(word) for word in without_nulls(pa.array(self.words, pa.string())).drop_null().to_pylist()]
+        keys = [
+            category_key(word)
+            for word in without_nulls(pa.array(self.words, pa.string())).drop_null().to_pylist()
+        ]
         is_few = len(keys) == len(set(keys)) <= 20 and self._n_cells >= 5 * len(keys)
         return "text" if is_few and all(key.lstrip("+-").isdecimal() for key in keys) else "number"
 
@@ -94,9 +111,17 @@ class Tally:
         """Labels that differ from another only in case or form, and what to write for them."""
         spellings = dict.fromkeys(known, "the model")
         chosen = {category_key(word).removesuffix("."): word for word in spellings}
-        words = [word for word, _ in self.words.most_common() if word in self._first_places and len(word) > 1]
+        words = [
+            word
+            for word, _ in self.words.most_common()
+            if word in self._first_places and len(word) > 1
+        ]
         merged = {}
-        for word in without_nulls(pa.array(words, pa.string())).drop_null().to_pylist() if rule != "keep" else ():
+        for word in (
+            without_nulls(pa.array(words, pa.string())).drop_null().to_pylist()
+            if rule != "keep"
+            else ()
+        ):
             usual = chosen.setdefault(category_key(word).removesuffix("."), word)
             if word != usual and word not in spellings:
                 if rule is None:

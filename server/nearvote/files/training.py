@@ -45,7 +45,9 @@ class Roles:
 
 
 class TrainingFiles:
-    def __init__(self, sources: Sources, roles: Roles, model: ModelInfo | None = None, classes: Any = ()) -> None:
+    def __init__(
+        self, sources: Sources, roles: Roles, model: ModelInfo | None = None, classes: Any = ()
+    ) -> None:
         """With a `model`, columns are read as the types that it has, and labels are compared with its `classes`."""
         self._sources, self._roles, self._model = sources, roles, model
         self._expected = [*roles.others, *(model.features if model else roles.features)]
@@ -60,14 +62,19 @@ class TrainingFiles:
         self._features, self._tallies = self._survey()
         self._kinds = {name: self._other_kind(name) for name in roles.others}
         self._respellings = {
-            name: self._tallies[name].respellings((c for c in classes if isinstance(c, str)), roles.label_case)
+            name: self._tallies[name].respellings(
+                (c for c in classes if isinstance(c, str)), roles.label_case
+            )
             for name in roles.targets
             if self._kinds[name] == "text"
         }
 
     def _survey(self) -> tuple[dict[str, str], dict[str, Tally]]:
         roles, model = self._roles, self._model
-        others, features = {name: Tally(is_label=True) for name in roles.others}, defaultdict[str, Tally](Tally)
+        others, features = (
+            {name: Tally(is_label=True) for name in roles.others},
+            defaultdict[str, Tally](Tally),
+        )
         names: list[str] = []
         kinds: dict[str, str] = {}
         for block, _ in self._sources.blocks(self._expected):
@@ -76,13 +83,19 @@ class TrainingFiles:
             if model:
                 kinds = kinds or feature_kinds(model, block, roles.others)
             else:
-                names = names or roles.features or _commonest_first(block, remaining(block, roles.others))
+                names = (
+                    names
+                    or roles.features
+                    or _commonest_first(block, remaining(block, roles.others))
+                )
             for tallies, wanted in ((others, roles.others), (features, names)):
                 for name, cells in block.select(wanted).items():
                     tallies[name].add(cells, block)
             block.require_sound()
         forced = match_names(roles.categories, features).values()
-        return kinds | {name: "text" if name in forced else tally.kind() for name, tally in features.items()}, others
+        return kinds | {
+            name: "text" if name in forced else tally.kind() for name, tally in features.items()
+        }, others
 
     def _other_kind(self, name: str) -> str:
         roles, tally = self._roles, self._tallies[name]
@@ -102,18 +115,26 @@ class TrainingFiles:
             self.n_empty += block.n_empty
             if len(block):
                 self._sent.append(Block({}, block.lines, source=block.source, unit=block.unit))
-                yield self._from_matrix(block, n_rows) if self._sources.is_matrix else self._from_table(block, spelling)
+                yield (
+                    self._from_matrix(block, n_rows)
+                    if self._sources.is_matrix
+                    else self._from_table(block, spelling)
+                )
                 n_rows += len(block)
         for path in filter(_is_npy, self._roles.others if self._sources.is_matrix else ()):
             if (length := len(load_matrix(Path(path)))) != n_rows:
-                raise InvalidInputError(f"{path} has {length:,} rows, and the matrix has {n_rows:,}")
+                raise InvalidInputError(
+                    f"{path} has {length:,} rows, and the matrix has {n_rows:,}"
+                )
 
     def _from_table(self, block: Block, spelling: Spelling) -> Batch:
         roles, features = self._roles, read_features(block, spelling, self._features, self._model)
         others = {}
         for name, cells in block.select(roles.others).items():
             if name in self._respellings and is_text(cells):
-                cells = _respelled(without_nulls(cells, self._tallies[name].keeps_na()), self._respellings[name])
+                cells = _respelled(
+                    without_nulls(cells, self._tallies[name].keeps_na()), self._respellings[name]
+                )
             others[name] = convert(cells, self._kinds[name], name, block, spelling)
             if self._kinds[name] == "boolean":
                 others[name] = pa.array(others[name], from_pandas=True).cast(pa.bool_())
@@ -135,15 +156,22 @@ class TrainingFiles:
             if _is_npy(given):
                 with reading(given):
                     return load_matrix(Path(given))[first_row : first_row + len(block)]
-            if not given.removeprefix("-").isdecimal() or not -matrix.shape[1] <= int(given) < matrix.shape[1]:
+            if (
+                not given.removeprefix("-").isdecimal()
+                or not -matrix.shape[1] <= int(given) < matrix.shape[1]
+            ):
                 raise InvalidInputError(
                     f"{block.source} has no column {given!r}: give a number below {matrix.shape[1]}, or a .npy file"
                 )
             taken.append(int(given))
             return matrix[:, taken[-1]]
 
-        targets, ids, weights = map(column, (self._roles.targets[0], self._roles.id, self._roles.row_weights))
-        return Batch(np.delete(matrix, taken, axis=1) if taken else matrix, targets, ids, None, weights)
+        targets, ids, weights = map(
+            column, (self._roles.targets[0], self._roles.id, self._roles.row_weights)
+        )
+        return Batch(
+            np.delete(matrix, taken, axis=1) if taken else matrix, targets, ids, None, weights
+        )
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -172,4 +200,6 @@ def _commonest_first(block: Block, names: list[str]) -> list[str]:
 def _respelled(labels: Any, respellings: dict[str, str]) -> Any:
     if not respellings:
         return labels
-    return pc.coalesce(pa.array(respellings.values()).take(pc.index_in(labels, pa.array(respellings))), labels)
+    return pc.coalesce(
+        pa.array(respellings.values()).take(pc.index_in(labels, pa.array(respellings))), labels
+    )

@@ -29,7 +29,11 @@ _CELLS_AT_ONCE = 1 << 20
 def checked_settings(snapshot: Snapshot, question: Question) -> Settings:
     """Raises whatever is wrong with a question, apart from its rows."""
     options, definition = question.options, snapshot.definition
-    settings = replace(definition.settings, **options.overrides) if options.overrides else definition.settings
+    settings = (
+        replace(definition.settings, **options.overrides)
+        if options.overrides
+        else definition.settings
+    )
     snapshot.require_rows()
     if settings.k > (n_others := snapshot.n_rows - (not isinstance(question.rows, dict))):
         other = "other " * (n_others < snapshot.n_rows)
@@ -42,17 +46,28 @@ def checked_settings(snapshot: Snapshot, question: Question) -> Settings:
         snapshot.check_class_weights(settings)
     if options.quantiles and len(snapshot.classes) == len(definition.targets):
         raise InvalidInputError("the model classifies, so it has no quantiles")
-    if len(options.quantiles) > MAX_QUANTILES or not all(0 <= level <= 1 for level in options.quantiles):
+    if len(options.quantiles) > MAX_QUANTILES or not all(
+        0 <= level <= 1 for level in options.quantiles
+    ):
         raise InvalidInputError(f"there may be {MAX_QUANTILES} quantiles, each from 0 to 1")
-    if options.explain is not None and settings.k * len(definition.space.shares) > MAX_EXPLAINED_CELLS:
-        raise InvalidInputError(f"an explanation may show {MAX_EXPLAINED_CELLS:,} values; use a smaller k")
+    if (
+        options.explain is not None
+        and settings.k * len(definition.space.shares) > MAX_EXPLAINED_CELLS
+    ):
+        raise InvalidInputError(
+            f"an explanation may show {MAX_EXPLAINED_CELLS:,} values; use a smaller k"
+        )
     if options.need_calibration:
         if question.conditions or options.radius is not None:
-            raise InvalidInputError("coverage and novelty are calibrated on all rows, so they take no filter or radius")
+            raise InvalidInputError(
+                "coverage and novelty are calibrated on all rows, so they take no filter or radius"
+            )
         if options.coverage is not None and not 0 < options.coverage < 1:
             raise InvalidInputError(f"the coverage must be between 0 and 1, not {options.coverage}")
         if options.abstain is not None and not 0 < options.abstain <= 1:
-            raise InvalidInputError(f"abstain must be a novelty above 0 and at most 1, not {options.abstain}")
+            raise InvalidInputError(
+                f"abstain must be a novelty above 0 and at most 1, not {options.abstain}"
+            )
     return settings
 
 
@@ -61,30 +76,49 @@ def cells_per_row(snapshot: Snapshot, options: Options, k: int) -> int:
     n_classes = sum(len(classes.labels) for classes in snapshot.classes.values())
     n_shown = 4 * len(snapshot.definition.space.shares) * (options.explain is not None)
     by_class = options.with_probabilities or options.coverage is not None
-    return k * (len(snapshot.definition.fields) + n_shown) + n_classes * by_class + len(options.quantiles)
+    return (
+        k * (len(snapshot.definition.fields) + n_shown)
+        + n_classes * by_class
+        + len(options.quantiles)
+    )
 
 
 def least_bytes(snapshot: Snapshot, question: Question) -> int:
     """No answer to it is smaller."""
     options, k = question.options, checked_settings(snapshot, question).k
-    n_classes = sum(len(classes.labels) for classes in snapshot.classes.values()) * options.with_probabilities
+    n_classes = (
+        sum(len(classes.labels) for classes in snapshot.classes.values())
+        * options.with_probabilities
+    )
     n_shown = snapshot.definition.space.n_values * (options.explain is not None)
     id_bytes = 8 if snapshot.definition.id_kind == "integers" else 2
-    return question.n_rows * (k * ((8 + id_bytes) * options.with_neighbors + 4 * n_shown) + 8 * n_classes)
+    return question.n_rows * (
+        k * ((8 + id_bytes) * options.with_neighbors + 4 * n_shown) + 8 * n_classes
+    )
 
 
 class Inquiry:
     """A question that has been checked and encoded. Search for `wanted(rows)`, `spread` it, and `decide`."""
 
-    def __init__(self, snapshot: Snapshot, question: Question, calibration: Calibration | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, question: Question, calibration: Calibration | None = None
+    ) -> None:
         self._snapshot, self._options, self._calibration = snapshot, question.options, calibration
         self._settings, definition = checked_settings(snapshot, question), snapshot.definition
         self._own: Array | None = None
         """Where the queries are stored rows, their sequence numbers."""
         given = question.rows
-        self._rows = definition.encoder.query_rows(given) if isinstance(given, dict) else self._stored_rows(given)
+        self._rows = (
+            definition.encoder.query_rows(given)
+            if isinstance(given, dict)
+            else self._stored_rows(given)
+        )
         self._faults, self.n_rows = self._rows.faults | question.rejected, question.n_rows
-        self._limit = None if self._options.radius is None else definition.space.highest_key(self._options.radius)
+        self._limit = (
+            None
+            if self._options.radius is None
+            else definition.space.highest_key(self._options.radius)
+        )
         self._conditions = question.conditions
         for column, tests in question.conditions.items():
             check_lengths(column, tests, self.n_rows)
@@ -95,20 +129,38 @@ class Inquiry:
     def _stored_rows(self, ids: Array) -> QueryRows:
         snapshot = self._snapshot
         places = snapshot.find(conform(ids, snapshot.definition.id_kind, "the id"))
-        self._own, unknown = snapshot.sequence_at(places), np.flatnonzero(places.rows == NO_ROW).tolist()
-        faults = {row: f"there is no row with the id {ids[row : row + 1].tolist()[0]!r:.80}" for row in unknown}
+        self._own, unknown = (
+            snapshot.sequence_at(places),
+            np.flatnonzero(places.rows == NO_ROW).tolist(),
+        )
+        faults = {
+            row: f"there is no row with the id {ids[row : row + 1].tolist()[0]!r:.80}"
+            for row in unknown
+        }
         return QueryRows(snapshot.at(places, "values"), snapshot.at(places, "codes"), faults, {})
 
     def answers(self, search: Search = Snapshot.search) -> Iterator[Answers]:
         """At least one block, even for no rows."""
-        decided_at_once = _CELLS_AT_ONCE // cells_per_row(self._snapshot, self._options, self._settings.k)
-        for block in steps(self.n_rows, _CELLS_AT_ONCE // (self.k * len(self._snapshot.definition.fields))):
+        decided_at_once = _CELLS_AT_ONCE // cells_per_row(
+            self._snapshot, self._options, self._settings.k
+        )
+        for block in steps(
+            self.n_rows, _CELLS_AT_ONCE // (self.k * len(self._snapshot.definition.fields))
+        ):
             found = self.spread(block, search(self._snapshot, self.wanted(block), self.k))
             for part in steps(block.stop - block.start, decided_at_once):
-                yield self.decide(slice(block.start + part.start, block.start + part.stop), found.take(part), search)
+                yield self.decide(
+                    slice(block.start + part.start, block.start + part.stop),
+                    found.take(part),
+                    search,
+                )
 
     def _block(self, rows: slice) -> Queries:
-        ranges = as_filter(for_rows(self._conditions, rows), self._snapshot.definition.fields, rows.stop - rows.start)
+        ranges = as_filter(
+            for_rows(self._conditions, rows),
+            self._snapshot.definition.fields,
+            rows.stop - rows.start,
+        )
         return Queries(self._rows.values[rows], self._rows.codes[rows], ranges, self._limit)
 
     def wanted(self, rows: slice) -> Queries:
@@ -130,7 +182,9 @@ class Inquiry:
             found = wider.take(np.s_[:, : self._settings.k])
         distances = snapshot.definition.space.distances(found.keys)
         answers = Answers(len(distances), self._unanswered(distances, errors))
-        answers.tables |= {kind: take_rows(table, rows) for kind, table in self._rows.flags.items() if table}
+        answers.tables |= {
+            kind: take_rows(table, rows) for kind, table in self._rows.flags.items() if table
+        }
         if options.with_neighbors:
             found.ids[distances == np.inf] = "" if found.ids.dtype == TEXT else -1
             answers.arrays |= {"distances": distances, "ids": found.ids}
@@ -139,7 +193,9 @@ class Inquiry:
         if options.with_query_values:
             self._add_query_values(answers, rows)
         n_targets = len(snapshot.definition.targets) * options.with_predictions
-        polls = [Poll(snapshot, column, found, distances, self._settings) for column in range(n_targets)]
+        polls = [
+            Poll(snapshot, column, found, distances, self._settings) for column in range(n_targets)
+        ]
         for poll in polls:
             self._add_prediction(answers, poll)
         if options.explain is not None:
@@ -153,7 +209,8 @@ class Inquiry:
     def _unanswered(distances: Array, errors: dict[int, RowError]) -> dict[int, RowError]:
         reason = "no neighbours: no training row passed the filters and the radius"
         return {
-            r: errors.get(r) or NoNeighborsError(r, reason) for r in (distances[:, 0] == np.inf).nonzero()[0].tolist()
+            r: errors.get(r) or NoNeighborsError(r, reason)
+            for r in (distances[:, 0] == np.inf).nonzero()[0].tolist()
         }
 
     def _add_novelty(self, answers: Answers, novelty: Array) -> None:
@@ -165,9 +222,13 @@ class Inquiry:
 
     def _add_query_values(self, answers: Answers, rows: slice) -> None:
         encoder = self._snapshot.definition.encoder
-        table = answers.tables["query_values"] = encoder.decode(self._rows.values[rows], self._rows.codes[rows])
+        table = answers.tables["query_values"] = encoder.decode(
+            self._rows.values[rows], self._rows.codes[rows]
+        )
         for feature, words in zip(encoder.schema.categories, self._rows.categories, strict=False):
-            table[feature.name] = words._replace(positions=words.positions[rows]).cells()  # Unseen ones have no code.
+            table[feature.name] = words._replace(
+                positions=words.positions[rows]
+            ).cells()  # Unseen ones have no code.
 
     def _add_prediction(self, answers: Answers, poll: Poll) -> None:
         name, options, failed = poll.target.name, self._options, list(answers.errors)
@@ -175,13 +236,23 @@ class Inquiry:
             predictions = poll.classes.labels[poll.vote.winners]
             answers.put("tied", name, poll.vote.tied)
             if options.with_probabilities:
-                answers.put("probabilities", name, poll.vote.probabilities(len(poll.classes.labels)))
+                answers.put(
+                    "probabilities", name, poll.vote.probabilities(len(poll.classes.labels))
+                )
         else:
             predictions = poll.estimates.copy()
             if options.quantiles:
-                answers.put("quantiles", name, quantiles(poll.values, poll.weights, options.quantiles))
+                answers.put(
+                    "quantiles", name, quantiles(poll.values, poll.weights, options.quantiles)
+                )
         if failed:
-            predictions[failed] = {"O": "", "f": np.nan}.get(predictions.dtype.kind, np.zeros((), predictions.dtype))
+            predictions[failed] = {"O": "", "f": np.nan}.get(
+                predictions.dtype.kind, np.zeros((), predictions.dtype)
+            )
         answers.put("predictions", name, predictions)
         if self._calibration and options.coverage:
-            answers.put("sets" if poll.classes else "intervals", name, self._calibration.cover(poll, options.coverage))
+            answers.put(
+                "sets" if poll.classes else "intervals",
+                name,
+                self._calibration.cover(poll, options.coverage),
+            )

@@ -27,21 +27,38 @@ _log = logging.getLogger("nearvote.models")
 class Calibration:
     def __init__(self, snapshot: Snapshot, settings: Settings, search: Search) -> None:
         cases, targets = Cases(snapshot, Validation(sample=SAMPLE)), snapshot.definition.targets
-        self._space, self._n_rows, self._n_changed = snapshot.definition.space, snapshot.n_rows, snapshot.n_changed
+        self._space, self._n_rows, self._n_changed = (
+            snapshot.definition.space,
+            snapshot.n_rows,
+            snapshot.n_changed,
+        )
         reaches, (misses, spreads) = np.empty(len(cases)), np.zeros((2, len(targets), len(cases)))
-        for rows, found, distances, _ in cases.search(snapshot, min(settings.k, cases.most_neighbors), search):
+        for rows, found, distances, _ in cases.search(
+            snapshot, min(settings.k, cases.most_neighbors), search
+        ):
             reaches[rows] = distances.mean(axis=1)
             for column, target in enumerate(targets):
-                poll, truth = Poll(snapshot, column, found, distances, settings), cases.targets[column][rows]
+                poll, truth = (
+                    Poll(snapshot, column, found, distances, settings),
+                    cases.targets[column][rows],
+                )
                 if poll.classes:
                     own = poll.classes.positions_of(target.encode(truth, learn=False))
                     misses[column, rows] = 1 - poll.vote.probability_of(own)
                 else:
-                    misses[column, rows], spreads[column, rows] = np.abs(truth - poll.estimates), poll.spreads()
+                    misses[column, rows], spreads[column, rows] = (
+                        np.abs(truth - poll.estimates),
+                        poll.spreads(),
+                    )
         self._reaches = np.sort(reaches)
         # An interval widens where the neighbours disagree. The floor keeps a few that agree by chance from closing it.
-        self._floors = {target.name: float(spreads[c].mean()) or 1.0 for c, target in enumerate(targets)}
-        self._scores = {t.name: np.sort(misses[c] / (spreads[c] + self._floors[t.name])) for c, t in enumerate(targets)}
+        self._floors = {
+            target.name: float(spreads[c].mean()) or 1.0 for c, target in enumerate(targets)
+        }
+        self._scores = {
+            t.name: np.sort(misses[c] / (spreads[c] + self._floors[t.name]))
+            for c, t in enumerate(targets)
+        }
 
     def staleness(self, snapshot: Snapshot) -> float:
         if snapshot.definition.space is not self._space:
@@ -51,14 +68,18 @@ class Calibration:
     def novelty(self, distances: Array) -> Array:
         """NaN for a query with no neighbours."""
         reaches = distances.mean(axis=1)
-        return np.where(reaches < np.inf, np.searchsorted(self._reaches, reaches) / len(self._reaches), np.nan)
+        return np.where(
+            reaches < np.inf, np.searchsorted(self._reaches, reaches) / len(self._reaches), np.nan
+        )
 
     def cover(self, poll: Poll, coverage: float) -> Array:
         """Booleans for each class, or the two ends of an interval."""
         scores = self._scores[poll.target.name]
         if (rank := math.ceil((len(scores) + 1) * coverage * (1 - EQUAL))) > len(scores):
             most = len(scores) / (len(scores) + 1)
-            raise InvalidInputError(f"{len(scores):,} rows can vouch for a coverage of at most {most:.4f}")
+            raise InvalidInputError(
+                f"{len(scores):,} rows can vouch for a coverage of at most {most:.4f}"
+            )
         if poll.classes:
             sets = 1 - poll.vote.probabilities(len(poll.classes.labels)) <= scores[rank - 1] + EQUAL
             sets[np.arange(len(sets)), poll.vote.winners] = True
@@ -74,13 +95,17 @@ class Calibrations:
         self._kept: OrderedDict[str, Calibration] = OrderedDict()
         self._working = threading.Lock()
 
-    def get(self, snapshot: Snapshot, settings: Settings, search: Search, in_background: Search) -> Calibration:
+    def get(
+        self, snapshot: Snapshot, settings: Settings, search: Search, in_background: Search
+    ) -> Calibration:
         kept = self._kept.get(repr(settings))
         if kept is None or kept.staleness(snapshot) > _TOO_STALE:
             with self._working:
                 return self._refreshed(snapshot, settings, search)
         if kept.staleness(snapshot) > _STALE and self._working.acquire(blocking=False):
-            threading.Thread(target=self._refresh, args=(snapshot, settings, in_background), daemon=True).start()
+            threading.Thread(
+                target=self._refresh, args=(snapshot, settings, in_background), daemon=True
+            ).start()
         return kept
 
     def _refresh(self, snapshot: Snapshot, settings: Settings, search: Search) -> None:

@@ -57,16 +57,29 @@ class Definition:
         if len(targets) + len(attributes) > MAX_FIELDS:
             raise InvalidInputError(f"a model may have at most {MAX_FIELDS} targets and attributes")
         for name in targets.keys() & attributes.keys():
-            raise InvalidInputError(f"{name!r} is both a target and an attribute; filters can use a target as it is")
+            raise InvalidInputError(
+                f"{name!r} is both a target and an attribute; filters can use a target as it is"
+            )
         fields = []
         for name, column in targets.items():
-            task = recipe.task or infer_task(name, conform(column, kind_of(column), f"the target {name!r}"))
+            task = recipe.task or infer_task(
+                name, conform(column, kind_of(column), f"the target {name!r}")
+            )
             fields.append(Field(name, "numbers" if task == "regress" else kind_of(column), task))
-        fields += [Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c)) for name, c in attributes.items()]
+        fields += [
+            Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c))
+            for name, c in attributes.items()
+        ]
         id_kind = "text" if ids is not None and kind_of(ids) == "text" else "integers"
         encoder, rows = Encoder.learn(recipe.geometry, upload.table("features"), upload.spool)
-        settings = replace(recipe.settings, k=round(upload.n_rows**0.5)) if recipe.k_rule == "sqrt" else recipe.settings
-        return cls(settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)), rows
+        settings = (
+            replace(recipe.settings, k=round(upload.n_rows**0.5))
+            if recipe.k_rule == "sqrt"
+            else recipe.settings
+        )
+        return cls(
+            settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)
+        ), rows
 
     @property
     def space(self) -> Space:
@@ -80,7 +93,9 @@ class Definition:
         """With no name, the first."""
         names = [target.name for target in self.targets]
         if name and name not in names:
-            raise InvalidInputError(f"there is no target {name!r}; the model has {', '.join(map(repr, names))}")
+            raise InvalidInputError(
+                f"there is no target {name!r}; the model has {', '.join(map(repr, names))}"
+            )
         return names.index(name) if name else 0
 
     @property
@@ -90,21 +105,31 @@ class Definition:
     def columns(self, targets: Table, attributes: Table | None) -> list[Array]:
         """The values of each field, checked; with no `attributes`, of the targets. One target may have any name."""
         names = [target.name for target in self.targets]
-        if len(targets) == len(names) and (len(names) == 1 or list(targets) == _unnamed(len(names))):
+        if len(targets) == len(names) and (
+            len(names) == 1 or list(targets) == _unnamed(len(names))
+        ):
             targets = dict(zip(names, targets.values(), strict=True))
         columns: list[Array] = []
-        for own in self.targets if attributes is None else self.fields[: len(self.fields) - self.has_row_weights]:
+        for own in (
+            self.targets
+            if attributes is None
+            else self.fields[: len(self.fields) - self.has_row_weights]
+        ):
             given, what = (targets, "target") if own.task else (attributes or {}, "attribute")
             if own.name not in given:
                 raise InvalidInputError(f"the rows have no {what} {own.name!r}")
             columns.append(conform(given[own.name], own.kind, f"the {what} {own.name!r}"))
             if own.task == "regress":
                 for row in np.flatnonzero(np.abs(columns[-1]) > LARGEST_VALUE)[:1].tolist():
-                    raise RowError(row, f"the target {own.name!r} is so large that a mean could overflow")
+                    raise RowError(
+                        row, f"the target {own.name!r} is so large that a mean could overflow"
+                    )
         if attributes is None:
             return columns
         for name in attributes.keys() - {own.name for own in self.fields}:
-            lacking = "row weights: fit it with some" if name == ROW_WEIGHT else f"attribute {name!r}"
+            lacking = (
+                "row weights: fit it with some" if name == ROW_WEIGHT else f"attribute {name!r}"
+            )
             raise InvalidInputError(f"the model has no {lacking}")
         if self.has_row_weights:
             columns.append(_checked_weights(attributes.get(ROW_WEIGHT, np.ones(len(columns[0])))))
@@ -135,5 +160,7 @@ def _unnamed(n_targets: int) -> list[str]:
 def _checked_weights(given: Array) -> Array:
     weights, (low, high) = conform(given, "numbers", "the row weight"), WEIGHT_RANGE
     for row in np.flatnonzero((weights < low) | (weights > high))[:1].tolist():
-        raise RowError(row, f"the row weight must be from {low:g} to {high:g}, not {weights[row]:g}")
+        raise RowError(
+            row, f"the row weight must be from {low:g} to {high:g}, not {weights[row]:g}"
+        )
     return weights

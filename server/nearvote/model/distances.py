@@ -33,7 +33,12 @@ def distance_blocks(snapshot: Snapshot, table: Table, places: Places) -> Iterato
         for columns in steps(n_columns, _BLOCK_COLUMNS):
             keys = np.full((len(block), columns.stop - columns.start), np.nan)
             keys[sound] = snapshot.key_matrix(queries, places.take(columns))
-            yield DistanceBlock(rows.start, columns, definition.space.distances(keys), {} if columns.start else errors)
+            yield DistanceBlock(
+                rows.start,
+                columns,
+                definition.space.distances(keys),
+                {} if columns.start else errors,
+            )
 
 
 def distance_columns(snapshot: Snapshot, ids: Array | None) -> Places:

@@ -59,7 +59,11 @@ class Draft:
     def __init__(self, base: Snapshot, builder: Builder) -> None:
         self._builder = builder
         self.base, self.definition, self.version = base, base.definition, base.version + 1
-        self.n_rows, self.next_sequence, self.next_id = base.n_rows, base.next_sequence, base.next_id
+        self.n_rows, self.next_sequence, self.next_id = (
+            base.n_rows,
+            base.next_sequence,
+            base.next_id,
+        )
         self._written: list[Records] = []
         self._deleted = [np.empty(0, np.int64)]
         self._removed = [Places(np.empty(0, np.int64), np.empty(0, np.int64))]
@@ -71,14 +75,18 @@ class Draft:
         """None if the change must wait for the next commit. If this raises, the draft is as it was."""
         ids = None if isinstance(change, Configure) else self._ids_of(change)
         touched = None if ids is None or len(ids) > _SHARED_WRITE_ROWS else set(ids.tolist())
-        if not self._is_empty and (touched is None or self._touched is None or touched & self._touched):
+        if not self._is_empty and (
+            touched is None or self._touched is None or touched & self._touched
+        ):
             return None
         if isinstance(change, Configure):
             receipt = self._configure(change)
         else:
             assert ids is not None
             receipt = self._upsert(change, ids) if isinstance(change, Upsert) else self._delete(ids)
-        self._touched = None if touched is None or self._touched is None else touched | self._touched
+        self._touched = (
+            None if touched is None or self._touched is None else touched | self._touched
+        )
         self._is_empty = False
         self.n_rows += receipt.inserted - receipt.deleted
         return receipt
@@ -88,7 +96,9 @@ class Draft:
             return change.ids
         assert isinstance(change, Upsert)
         if self.definition.id_kind == "text" or self.next_id + change.n_sent >= 2**63:
-            raise InvalidInputError("this model's ids cannot be counted on, so the rows must come with ids")
+            raise InvalidInputError(
+                "this model's ids cannot be counted on, so the rows must come with ids"
+            )
         return change.places + self.next_id
 
     def _upsert(self, change: Upsert, ids: Array) -> Receipt:
@@ -103,7 +113,9 @@ class Draft:
         self.next_sequence += n_new
         first_id = self.next_id if change.ids is None else None
         if self.definition.id_kind == "integers":
-            self.next_id = max(self.next_id + (change.n_sent if change.ids is None else 0), int(ids.max()) + 1)
+            self.next_id = max(
+                self.next_id + (change.n_sent if change.ids is None else 0), int(ids.max()) + 1
+            )
         self._removed.append(places)
         self._written.append(Records(sequence, ids, values, change.columns))
         return Receipt(self.version, n_new, len(ids) - n_new, 0, first_id, change.n_sent - len(ids))
@@ -114,7 +126,11 @@ class Draft:
             return values
         with np.errstate(over="ignore"):
             converted = values.astype(self.base.segments[0].rows.values.dtype, copy=False)
-        return converted if converted is values or np.array_equal(converted, values, equal_nan=True) else values
+        return (
+            converted
+            if converted is values or np.array_equal(converted, values, equal_nan=True)
+            else values
+        )
 
     def _delete(self, ids: Array) -> Receipt:
         places = self.base.find(ids)
@@ -123,14 +139,18 @@ class Draft:
         return Receipt(self.version, deleted=len(self._deleted[-1]))
 
     def _configure(self, change: Configure) -> Receipt:
-        definition = replace(self.definition, settings=replace(self.definition.settings, **change.overrides))
+        definition = replace(
+            self.definition, settings=replace(self.definition.settings, **change.overrides)
+        )
         if "class_weights" in change.overrides:
             self.base.check_class_weights(definition.settings)
         if change.geometry:
             if not self.base.segments:
                 raise EmptyModelError("the model has no rows to learn a scaling from")
             values = self.base.live_values(self._builder.spool)
-            definition = replace(definition, encoder=definition.encoder.changed(values, **change.geometry))
+            definition = replace(
+                definition, encoder=definition.encoder.changed(values, **change.geometry)
+            )
         self.definition = definition
         return Receipt(self.version)
 
@@ -157,9 +177,17 @@ class Draft:
             absorbed = tails[-1:] if len(part.rows) <= _SHARED_WRITE_ROWS else []
             segments = [s for s in segments if s not in absorbed]
             segments.append(builder.build([*(s.part() for s in absorbed), part], space, point))
-        old_tags = [segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)]
-        classes = count_classes(self.definition, base.classes, [part.rows.tags for part in new], old_tags)
-        counters = self.next_sequence, self.next_id, base.n_changed + sum(map(len, written)) + len(self.deleted())
+        old_tags = [
+            segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)
+        ]
+        classes = count_classes(
+            self.definition, base.classes, [part.rows.tags for part in new], old_tags
+        )
+        counters = (
+            self.next_sequence,
+            self.next_id,
+            base.n_changed + sum(map(len, written)) + len(self.deleted()),
+        )
         return Snapshot(self.definition, self.version, by_size(segments), classes, *counters)
 
 
@@ -184,7 +212,9 @@ def count_classes(
         return np.concatenate([np.empty(0, np.int64), *(tags[:, column] for tags in matrices)])
 
     return {
-        target.name: before.get(target.name, Classes()).changed(joined(added, i), joined(removed, i), target.decode)
+        target.name: before.get(target.name, Classes()).changed(
+            joined(added, i), joined(removed, i), target.decode
+        )
         for i, target in enumerate(definition.targets)
         if target.task == "classify"
     }

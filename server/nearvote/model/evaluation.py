@@ -28,27 +28,39 @@ def evaluate(
     cases = Cases(snapshot, validation)
     truth = Truth(snapshot, cases, target)
     if settings.k > cases.most_neighbors:
-        raise InvalidInputError(f"k is {settings.k}, and a row has only {cases.most_neighbors:,} others to learn from")
+        raise InvalidInputError(
+            f"k is {settings.k}, and a row has only {cases.most_neighbors:,} others to learn from"
+        )
     is_small = len(cases) * len(truth.labels) <= _MOST_PROBABILITIES
     scorings = {
-        n: SCORINGS[n] for n in scorings_for(truth.target.task) if is_small or SCORINGS[n].needs != "probabilities"
+        n: SCORINGS[n]
+        for n in scorings_for(truth.target.task)
+        if is_small or SCORINGS[n].needs != "probabilities"
     }
-    outcomes = {scoring.needs: np.zeros(*truth.blank(scoring.needs)) for scoring in scorings.values()}
+    outcomes = {
+        scoring.needs: np.zeros(*truth.blank(scoring.needs)) for scoring in scorings.values()
+    }
     leading, answered = np.zeros(len(cases)), []
     for rows, found, distances, progress in cases.search(snapshot, settings.k, search):
         poll = Poll(snapshot, truth.column, found, distances, settings)
         for needs, outcome in outcomes.items():
-            outcome[rows] = truth.outcome(needs, poll.vote if poll.classes else poll.estimates, rows)
+            outcome[rows] = truth.outcome(
+                needs, poll.vote if poll.classes else poll.estimates, rows
+            )
         if poll.classes:
             leading[rows] = poll.vote.probability_of(poll.vote.winners)
         answered.append(rows)
         yield progress
     scored = truth.require_some(answered)
     actual, outcomes = truth.values[scored], take_rows(outcomes, scored)
-    assessment = truth.assessment(scored, {n: s.with_error(actual, outcomes[s.needs]) for n, s in scorings.items()})
+    assessment = truth.assessment(
+        scored, {n: s.with_error(actual, outcomes[s.needs]) for n, s in scorings.items()}
+    )
     listed = {"id": cases.ids[scored], "actual": actual, "predicted": outcomes["predictions"]}
     if truth.classes:
-        assessment.tables |= _class_tables(listed | {"support": outcomes["support"]}, leading[scored], truth.labels)
+        assessment.tables |= _class_tables(
+            listed | {"support": outcomes["support"]}, leading[scored], truth.labels
+        )
     else:
         misses = np.abs(actual - listed["predicted"])
         listed["contradicted"] = misses > _OUTLYING * (np.median(misses) or misses.mean())
@@ -57,13 +69,25 @@ def evaluate(
 
 
 def _class_tables(listed: Table, leading: Array, labels: Array) -> dict[str, Table]:
-    actual, predicted, support = listed["actual"], listed["predicted"].astype(np.int64), listed["support"]
+    actual, predicted, support = (
+        listed["actual"],
+        listed["predicted"].astype(np.int64),
+        listed["support"],
+    )
     pairs, counts = np.unique(actual * len(labels) + predicted, return_counts=True)
-    contradicted = np.flatnonzero(support < leading * (1 - EQUAL))  # To lose a tie is not to be contradicted.
-    cases = take_rows(listed, contradicted[np.lexsort((-leading[contradicted], support[contradicted]))])
+    contradicted = np.flatnonzero(
+        support < leading * (1 - EQUAL)
+    )  # To lose a tie is not to be contradicted.
+    cases = take_rows(
+        listed, contradicted[np.lexsort((-leading[contradicted], support[contradicted]))]
+    )
     cases |= {side: labels[cases[side]] for side in ("actual", "predicted")}
     return {
         "classes": {"label": labels} | per_class(actual, predicted, len(labels)),
-        "confusion": {"actual": pairs // len(labels), "predicted": pairs % len(labels), "count": counts},
+        "confusion": {
+            "actual": pairs // len(labels),
+            "predicted": pairs % len(labels),
+            "count": counts,
+        },
         "cases": cases | {"contradicted": np.ones(len(contradicted), np.bool_)},
     }

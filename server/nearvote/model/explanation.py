@@ -15,7 +15,9 @@ EXTRA_NEIGHBORS = 20
 
 
 class Explainer:
-    def __init__(self, snapshot: Snapshot, column: int, queries: Queries, found: Found, poll: Poll) -> None:
+    def __init__(
+        self, snapshot: Snapshot, column: int, queries: Queries, found: Found, poll: Poll
+    ) -> None:
         self._snapshot, self._column, self._found, self._poll = snapshot, column, found, poll
         self._encoder, self._present = snapshot.definition.encoder, found.keys < np.inf
         self._is_answered = self._present[:, 0]
@@ -31,10 +33,13 @@ class Explainer:
         rival_tags = rivals.tags[:, :, self._column]
         apart = _mean(rival_parts, is_rival)
         contrasts = (apart - _mean(parts, agrees & (agrees.cumsum(axis=1) <= _RIVALS))).clip(0)
-        contrasts = np.where(contrasts.any(axis=0), contrasts, apart)  # A borderline case still needs its reasons.
+        contrasts = np.where(
+            contrasts.any(axis=0), contrasts, apart
+        )  # A borderline case still needs its reasons.
         if poll.classes:
             labels, alternative = (
-                poll.classes.labels[poll.classes.positions_of(t)] for t in (poll.tags, rival_tags[:, 0])
+                poll.classes.labels[poll.classes.positions_of(t)]
+                for t in (poll.tags, rival_tags[:, 0])
             )
         else:
             labels, alternative = poll.values, _mean(poll.target.decode(rival_tags), is_rival)
@@ -47,16 +52,24 @@ class Explainer:
             "has_alternative": is_rival[:, 0],
         }
         typical = decode(_medians(rival_values, is_rival), _commonest(rival_codes, is_rival))
-        return {"evidence": evidence, "neighbor_values": decode(values, codes), "alternative_values": typical}
+        return {
+            "evidence": evidence,
+            "neighbor_values": decode(values, codes),
+            "alternative_values": typical,
+        }
 
     def _rivals(self, wider: Found, search: Search, own: Array | None) -> tuple[Found, Array]:
         """The nearest rows of the other outcome that pass the query's filters, and which of them there are."""
         snapshot, poll, column, queries = self._snapshot, self._poll, self._column, self._queries
         unlimited = open_filter(len(queries), len(snapshot.definition.fields))
         low, high, outside = (part.copy() for part in queries.filter or unlimited)
-        is_free = (low[:, column] == unlimited.low[:, column]) & (high[:, column] == unlimited.high[:, column])
+        is_free = (low[:, column] == unlimited.low[:, column]) & (
+            high[:, column] == unlimited.high[:, column]
+        )
         if poll.classes:
-            winning = poll.classes.tags[np.argsort(poll.classes.positions)][poll.vote.winners[self._is_answered]]
+            winning = poll.classes.tags[np.argsort(poll.classes.positions)][
+                poll.vote.winners[self._is_answered]
+            ]
             low[:, column], high[:, column], outside[:, column] = winning, winning, True
         else:
             median = snapshot.medians[poll.target.name]
@@ -82,13 +95,20 @@ class Explainer:
         stand_in = snapshot.segments[0].ids.values[:1]
         places = snapshot.find(np.where(counts, found.ids, stand_in).ravel())
         values, codes = snapshot.at(places, "values"), snapshot.at(places, "codes")
-        with np.errstate(all="ignore"):  # A stand-in may have been deleted, and is then a row of zeros.
+        with np.errstate(
+            all="ignore"
+        ):  # A stand-in may have been deleted, and is then a row of zeros.
             points = space.points(values).reshape(*counts.shape, space.n_values)
-            values, codes = values.reshape(points.shape), codes.reshape(*counts.shape, space.n_codes)
+            values, codes = (
+                values.reshape(points.shape),
+                codes.reshape(*counts.shape, space.n_codes),
+            )
             terms = np.zeros((len(space.shares), *counts.shape))
             which = slice(None) if answered.all() else answered
             query_points = space.points(self._queries.values)
-            terms[:, which] = space.terms(points[which], codes[which], query_points, self._queries.codes)
+            terms[:, which] = space.terms(
+                points[which], codes[which], query_points, self._queries.codes
+            )
             if space.metric.fold is np.maximum:
                 terms *= terms == terms.max(axis=0)
             totals = terms.sum(axis=0)
@@ -99,8 +119,13 @@ class Explainer:
         schema = self._encoder.stored_schema
         if "" in schema.features:
             return terms
-        places = {f.name: slice(schema.n_values + c, schema.n_values + c + 1) for c, f in enumerate(schema.categories)}
-        return np.stack([terms[(schema.spans | places)[name]].sum(axis=0) for name in schema.features])
+        places = {
+            f.name: slice(schema.n_values + c, schema.n_values + c + 1)
+            for c, f in enumerate(schema.categories)
+        }
+        return np.stack(
+            [terms[(schema.spans | places)[name]].sum(axis=0) for name in schema.features]
+        )
 
 
 def _mean(values: Array, counts: Array) -> Array:
@@ -122,5 +147,7 @@ def _medians(values: Array, counts: Array) -> Array:
 
 def _commonest(codes: Array, counts: Array) -> Array:
     """Of equally common codes, the nearest row's."""
-    votes = ((codes[:, :, None] == codes[:, None]) & counts[:, None, :, None]).sum(axis=2) * counts[:, :, None]
+    votes = ((codes[:, :, None] == codes[:, None]) & counts[:, None, :, None]).sum(axis=2) * counts[
+        :, :, None
+    ]
     return np.take_along_axis(codes, votes.argmax(axis=1)[:, None], axis=1)[:, 0]

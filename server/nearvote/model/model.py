@@ -71,9 +71,13 @@ class Model:
         self._is_retired = False
 
     @classmethod
-    def fit(cls, upload: Upload, recipe: Recipe, builder: Builder, save: Save, search: Search) -> Self:
+    def fit(
+        cls, upload: Upload, recipe: Recipe, builder: Builder, save: Save, search: Search
+    ) -> Self:
         if not upload.n_rows:
-            raise InvalidInputError("there are no rows to fit" + ": none has a target" * bool(upload.left_out))
+            raise InvalidInputError(
+                "there are no rows to fit" + ": none has a target" * bool(upload.left_out)
+            )
         with upload.naming_rows_as_sent():
             definition, rows = Definition.learn(recipe, upload)
             model = cls(Snapshot(definition, 0, (), {}, 0, 0), builder)
@@ -97,9 +101,13 @@ class Model:
         segments = by_size([builder.build([part], definition.space, point) for part in parts])
         classes = count_classes(definition, {}, [part.rows.tags for part in parts], [])
         counters = note["next_sequence"], note["next_id"]
-        model = cls(Snapshot(definition, version, segments, classes, *counters, point=point), builder)
+        model = cls(
+            Snapshot(definition, version, segments, classes, *counters, point=point), builder
+        )
         for version, note in stored.notes.items():
-            receipts = {request_id: Receipt(*receipt) for request_id, receipt in note["receipts"].items()}
+            receipts = {
+                request_id: Receipt(*receipt) for request_id, receipt in note["receipts"].items()
+            }
             model.receipts.remember(receipts, note["time"], version)
         return model
 
@@ -108,7 +116,9 @@ class Model:
             return Receipt(self.snapshot.version, left_out=len(upload.left_out))
         with upload.naming_rows_as_sent():
             return self._add(
-                upload, self.snapshot.definition.encoder.training_rows(upload.table("features")), request_id
+                upload,
+                self.snapshot.definition.encoder.training_rows(upload.table("features")),
+                request_id,
             )
 
     def _add(self, upload: Upload, rows: Encoded, request_id: str) -> Receipt:
@@ -116,7 +126,13 @@ class Model:
         columns = definition.columns(upload.table("targets"), upload.table("attributes"))
         columns += [words.cells() for words in rows.categories]
         ids = None if ids is None else checked_ids(ids, definition.id_kind)
-        change = Upsert(rows.values, columns, ids, upload.numbers_as_sent(), upload.n_rows + len(upload.left_out))
+        change = Upsert(
+            rows.values,
+            columns,
+            ids,
+            upload.numbers_as_sent(),
+            upload.n_rows + len(upload.left_out),
+        )
         upload.charge.release()  # The new segment is charged for these rows.
         return self._builder.budget.patiently(lambda: self.write(change, request_id))
 
@@ -195,11 +211,17 @@ class Model:
         if not taken:
             return
         written, now = draft.written(), time.time()
-        counters = {"rows": draft.n_rows, "next_sequence": draft.next_sequence, "next_id": draft.next_id}
+        counters = {
+            "rows": draft.n_rows,
+            "next_sequence": draft.next_sequence,
+            "next_id": draft.next_id,
+        }
         is_new = draft.version == 1 or draft.definition is not draft.base.definition
         definition = draft.definition.to_json() if is_new else None
         note = counters | {"time": now, "receipts": receipts}
-        self.snapshot = self._save_and_index(draft, Commit(draft.version, note, definition, written, draft.deleted()))
+        self.snapshot = self._save_and_index(
+            draft, Commit(draft.version, note, definition, written, draft.deleted())
+        )
         self.receipts.remember(receipts, now, draft.version)
         for write, receipt in taken:
             write.outcome = receipt
@@ -210,7 +232,10 @@ class Model:
             return replace(snapshot, point=self.save(commit))
         # A fit's log counts only once the catalogue names it, so it need not wait for the index.
         if self._builder.spool:
-            point, bare = self.save(commit), [replace(r, values=r.values[:, :0].copy()) for r in commit.written]
+            point, bare = (
+                self.save(commit),
+                [replace(r, values=r.values[:, :0].copy()) for r in commit.written],
+            )
             return replace(draft.finish(bare, point), point=point)
         with ThreadPoolExecutor(1, "nearvote-save") as saver:
             saved = saver.submit(self.save, commit)
@@ -230,7 +255,9 @@ class Model:
         before = self.snapshot
         if not (chosen := _due_for_merging(before.segments, self._builder)):
             return
-        merged = self._builder.build([segment.part() for segment in chosen], before.definition.space, before.point)
+        merged = self._builder.build(
+            [segment.part() for segment in chosen], before.definition.space, before.point
+        )
         with self._commit_lock:
             now = self.snapshot
             if now.definition.space is not before.definition.space:
@@ -240,16 +267,26 @@ class Model:
                 new = current.pop(old.index, None)
                 if new is not old:  # Some of its rows have been deleted or replaced meanwhile.
                     lost = old.mask() & ~new.mask() if new else old.mask()
-                    merged = merged.without(np.searchsorted(merged.rows.sequence, old.rows.sequence[lost]))
-            self.snapshot = replace(now, segments=by_size([s for s in (*current.values(), merged) if s.n_live]))
+                    merged = merged.without(
+                        np.searchsorted(merged.rows.sequence, old.rows.sequence[lost])
+                    )
+            self.snapshot = replace(
+                now, segments=by_size([s for s in (*current.values(), merged) if s.n_live])
+            )
 
 
 def _due_for_merging(segments: tuple[Segment, ...], builder: Builder) -> list[Segment]:
     for dtype in (np.float32, np.float64):
         # Writers rebuild the small ones.
-        alike = [s for s in segments if s.rows.values.dtype == dtype and len(s.rows) > SMALL_SEGMENT]
+        alike = [
+            s for s in segments if s.rows.values.dtype == dtype and len(s.rows) > SMALL_SEGMENT
+        ]
         for i, segment in enumerate(alike):
-            stale = len(segment.rows) - segment.n_live + sum(smaller.n_live for smaller in alike[i + 1 :])
+            stale = (
+                len(segment.rows)
+                - segment.n_live
+                + sum(smaller.n_live for smaller in alike[i + 1 :])
+            )
             if stale * _MERGE_RATIO >= len(segment.rows) or builder.is_misplaced(segment):
                 return alike[i:]
     return []

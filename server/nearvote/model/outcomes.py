@@ -24,26 +24,41 @@ class Assessment:
 
 class Truth:
     def __init__(self, snapshot: Snapshot, cases: Cases, target: str) -> None:
-        self._snapshot, self._cases, self.column = snapshot, cases, snapshot.definition.target_column(target)
-        self.target, self.values = snapshot.definition.targets[self.column], cases.targets[self.column]
+        self._snapshot, self._cases, self.column = (
+            snapshot,
+            cases,
+            snapshot.definition.target_column(target),
+        )
+        self.target, self.values = (
+            snapshot.definition.targets[self.column],
+            cases.targets[self.column],
+        )
         self.classes, self.labels = snapshot.classes.get(self.target.name), np.empty(0)
         if self.classes:  # Held-out rows may have classes that the model lacks. Those come last.
             distinct, positions = np.unique(self.values, return_inverse=True)
-            self.labels = np.concatenate([self.classes.labels, np.setdiff1d(distinct, self.classes.labels)])
+            self.labels = np.concatenate(
+                [self.classes.labels, np.setdiff1d(distinct, self.classes.labels)]
+            )
             places = {label: place for place, label in enumerate(self.labels.tolist())}
             self.values = np.array([places[label] for label in distinct.tolist()])[positions]
 
     def blank(self, needs: str, *leading: int) -> tuple[tuple[int, ...], Any]:
         """The shape and type of the outcomes of all the cases."""
         by_class = (len(self.classes.labels),) if self.classes and needs == "probabilities" else ()
-        return (*leading, len(self.values), *by_class), np.int32 if self.classes and needs == "predictions" else float
+        return (
+            *leading,
+            len(self.values),
+            *by_class,
+        ), np.int32 if self.classes and needs == "predictions" else float
 
     def outcome(self, needs: str, result: Vote | Array, rows: Array) -> Array:
         if not (self.classes and isinstance(result, Vote)):
             return np.asarray(result)
         if needs == "probabilities":
             return result.probabilities(len(self.classes.labels))
-        return result.winners if needs == "predictions" else result.probability_of(self.values[rows])
+        return (
+            result.winners if needs == "predictions" else result.probability_of(self.values[rows])
+        )
 
     def baseline(self, scoring: str, rows: Array) -> float:
         truth, needs = self.values[rows], SCORINGS[scoring].needs
@@ -54,7 +69,8 @@ class Truth:
             guess = self.classes.sizes.argmax()
         else:
             priors = (
-                np.pad(self.classes.sizes, (0, len(self.labels) - len(self.classes.labels))) / self._snapshot.n_rows
+                np.pad(self.classes.sizes, (0, len(self.labels) - len(self.classes.labels)))
+                / self._snapshot.n_rows
             )
             guess = priors[truth] if needs == "support" else priors
         shape = (len(truth), len(self.labels)) if needs == "probabilities" else len(truth)

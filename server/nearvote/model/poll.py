@@ -14,19 +14,35 @@ from .snapshot import Found, Snapshot
 
 
 class Poll:
-    def __init__(self, snapshot: Snapshot, column: int, found: Found, distances: Array, settings: Settings) -> None:
+    def __init__(
+        self, snapshot: Snapshot, column: int, found: Found, distances: Array, settings: Settings
+    ) -> None:
         definition = snapshot.definition
-        self.target, self.distances, self._settings = definition.targets[column], distances, settings
+        self.target, self.distances, self._settings = (
+            definition.targets[column],
+            distances,
+            settings,
+        )
         self.tags, self.classes = found.tags[:, :, column], snapshot.classes.get(self.target.name)
-        self.values = self.classes.positions_of(self.tags) if self.classes else self.target.decode(self.tags)
+        self.values = (
+            self.classes.positions_of(self.tags) if self.classes else self.target.decode(self.tags)
+        )
         """Positions among the classes, or numbers."""
-        self._multipliers: Any = self.classes.weights_at(self.values, settings.class_weights) if self.classes else 1.0
+        self._multipliers: Any = (
+            self.classes.weights_at(self.values, settings.class_weights) if self.classes else 1.0
+        )
         if definition.has_row_weights:
-            self._multipliers = self._multipliers * definition.fields[-1].decode(found.tags[:, :, -1])
+            self._multipliers = self._multipliers * definition.fields[-1].decode(
+                found.tags[:, :, -1]
+            )
 
     def _weigh(self, k: int) -> Array:
         weights = weigh(self.distances[:, :k], self._settings)
-        return weights if isinstance(self._multipliers, float) else np.asarray(weights * self._multipliers[:, :k])
+        return (
+            weights
+            if isinstance(self._multipliers, float)
+            else np.asarray(weights * self._multipliers[:, :k])
+        )
 
     @cached_property
     def weights(self) -> Array:
@@ -55,8 +71,14 @@ class Poll:
         depends_on_k = settings.weights == "gaussian" and not settings.bandwidth
         weights = (self._weigh(k) if depends_on_k else self.weights[:, :k] for k in ks)
         if self.classes:
-            return map(self._ballot.vote, weights) if depends_on_k else self._ballot.vote_at_each(ks, self.weights)
+            return (
+                map(self._ballot.vote, weights)
+                if depends_on_k
+                else self._ballot.vote_at_each(ks, self.weights)
+            )
         if depends_on_k or settings.aggregate != "mean":
-            return (regress(self.values[:, : own.shape[1]], own, settings.aggregate) for own in weights)
+            return (
+                regress(self.values[:, : own.shape[1]], own, settings.aggregate) for own in weights
+            )
         means = running_means(self.values, self.weights)
         return (means[:, k - 1] for k in ks)

@@ -63,11 +63,17 @@ class Answers:
 
     def message_bytes(self) -> int:
         """At least what these take on the wire."""
-        return sum(map(most_bytes, self.all_arrays())) + sum(4 * len(e.reason) + 24 for e in self.errors.values())
+        return sum(map(most_bytes, self.all_arrays())) + sum(
+            4 * len(e.reason) + 24 for e in self.errors.values()
+        )
 
     def take(self, rows: slice) -> "Answers":
         own = range(rows.start, rows.stop)
-        errors = {row - rows.start: self.errors[row] for row in own if row in self.errors} if self.errors else {}
+        errors = (
+            {row - rows.start: self.errors[row] for row in own if row in self.errors}
+            if self.errors
+            else {}
+        )
         tables = {name: take_rows(table, rows) for name, table in self.tables.items()}
         for kind in tables.keys() & ("missing", "unseen"):
             tables[kind] = {name: flags for name, flags in tables[kind].items() if flags.any()}
@@ -82,7 +88,10 @@ class Answers:
             errors |= {start + row: error for row, error in part.errors.items()}
             start += part.n_rows
         names = dict.fromkeys(name for part in parts for name in part.tables)
-        tables = {name: stack_tables([part.tables.get(name, {}) for part in parts], sizes) for name in names}
+        tables = {
+            name: stack_tables([part.tables.get(name, {}) for part in parts], sizes)
+            for name in names
+        }
         return cls(start, errors, tables, stack_tables([part.arrays for part in parts], sizes))
 
 

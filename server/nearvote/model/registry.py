@@ -45,7 +45,10 @@ class _Entry:
 
 class Registry:
     def __init__(
-        self, builder: Builder, store: "Store | None" = None, wanted: Callable[[str], bool] = lambda _: True
+        self,
+        builder: Builder,
+        store: "Store | None" = None,
+        wanted: Callable[[str], bool] = lambda _: True,
     ) -> None:
         """Loads the stored models. One that is not `wanted` stays on disk, and can only be dropped or replaced."""
         self.builder, self.budget, self.backend = builder, builder.budget, builder.backend
@@ -53,11 +56,15 @@ class Registry:
         self._lock = threading.Lock()
         self._requests = dict(store.requests) if store else {}
         self._entries = (
-            {name: self._load(name, key, wanted(name)) for name, key in store.models.items()} if store else {}
+            {name: self._load(name, key, wanted(name)) for name, key in store.models.items()}
+            if store
+            else {}
         )
         self._closing = threading.Event()
         self._workers = [
-            threading.Thread(target=self._keep_doing, args=(job,), name="nearvote-upkeep", daemon=True)
+            threading.Thread(
+                target=self._keep_doing, args=(job,), name="nearvote-upkeep", daemon=True
+            )
             for job in (_merge, _compact)
         ]
         for worker in self._workers:
@@ -79,7 +86,9 @@ class Registry:
         except UnavailableError:
             raise  # The cluster is at fault, not the model.
         except Exception as cause:
-            error = DamagedModelError(f"the model {name!r} is damaged (models/{key}.lance): {cause}")
+            error = DamagedModelError(
+                f"the model {name!r} is damaged (models/{key}.lance): {cause}"
+            )
             _log.error("%s", error)
         return _Entry(error, KeptLog(self._store, key))
 
@@ -108,13 +117,25 @@ class Registry:
         if request_id in self._requests:
             return False
         if name in self._entries and not replace:
-            raise ModelExistsError(f"there is a model named {name!r} already; ask to replace it, or drop it")
+            raise ModelExistsError(
+                f"there is a model named {name!r} already; ask to replace it, or drop it"
+            )
         return True
 
-    def fit(self, name: str, upload: Upload, recipe: Recipe, request_id: str, replace: bool, search: Search) -> Model:
+    def fit(
+        self,
+        name: str,
+        upload: Upload,
+        recipe: Recipe,
+        request_id: str,
+        replace: bool,
+        search: Search,
+    ) -> Model:
         log = KeptLog(self._store) if self._store else None
         try:
-            model = Model.fit(upload, recipe, self.builder, log.save if log else lambda _: None, search)
+            model = Model.fit(
+                upload, recipe, self.builder, log.save if log else lambda _: None, search
+            )
             with self._lock:
                 if not self.admit_fit(name, request_id, replace):
                     return self.get(name)
@@ -138,15 +159,24 @@ class Registry:
             if request_id in self._requests:
                 return
             old = self._entry(name)
-            self._publish({other: entry for other, entry in self._entries.items() if other != name}, request_id)
+            self._publish(
+                {other: entry for other, entry in self._entries.items() if other != name},
+                request_id,
+            )
         _retire(old)
         _log.info("dropped %s", name)
 
     def _publish(self, entries: dict[str, _Entry], request_id: str) -> None:
         now, recent = time.time(), list(self._requests.items())[-_MOST_REQUESTS:]
-        requests = {r: made for r, made in (*recent, (request_id, now)) if r and made > now - REMEMBERED_SECONDS}
+        requests = {
+            r: made
+            for r, made in (*recent, (request_id, now))
+            if r and made > now - REMEMBERED_SECONDS
+        }
         if self._store:
-            self._store.save({name: entry.log.key for name, entry in entries.items() if entry.log}, requests)
+            self._store.save(
+                {name: entry.log.key for name, entry in entries.items() if entry.log}, requests
+            )
         self._entries, self._requests = entries, requests
 
     def _keep_doing(self, job: Callable[[_Entry], object]) -> None:

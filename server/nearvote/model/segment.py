@@ -32,9 +32,11 @@ class Ids:
             return np.array([self._rows.get(each, NO_ROW) for each in ids.tolist()], np.int64)
         last = len(self.values) - 1
         is_counted = self._order is None and int(self.values[-1]) - int(self.values[0]) == last
-        rows = (ids - self.values[0] if is_counted else np.searchsorted(self.values, ids, sorter=self._order)).clip(
-            0, last
-        )
+        rows = (
+            ids - self.values[0]
+            if is_counted
+            else np.searchsorted(self.values, ids, sorter=self._order)
+        ).clip(0, last)
         rows = rows if self._order is None else self._order[rows]
         return np.where(self.values[rows] == ids, rows, NO_ROW)
 
@@ -112,14 +114,20 @@ class Builder:
         index_bytes = self.backend.host_bytes(sum(map(len, parts)), space, parts[0].rows)
         return self._assemble(parts, lambda rows: self.backend.build(rows, space), index_bytes)
 
-    def _assemble(self, parts: list[Part], make_index: Callable[[Rows], Index], index_bytes: int) -> Segment:
+    def _assemble(
+        self, parts: list[Part], make_index: Callable[[Rows], Index], index_bytes: int
+    ) -> Segment:
         """A part that is used whole and alone is not copied."""
         ids = np.concatenate([part.take(part.ids) for part in parts])
         first = parts[0].rows
         lookup_bytes = len(ids) * (72 if ids.dtype == TEXT else 8)
         row_bytes = first.values[0].nbytes + first.codes[0].nbytes + first.tags[0].nbytes + 8
-        charge = Charge(self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes)
-        rows, order = (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
+        charge = Charge(
+            self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes
+        )
+        rows, order = (
+            (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
+        )
         return Segment(make_index(rows), Ids(ids if order is None else ids[order]), charge)
 
     def is_misplaced(self, segment: Segment) -> bool:
@@ -137,7 +145,9 @@ def _combine(parts: list[Part]) -> tuple[Rows, Array]:
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     values = np.empty((len(order), parts[0].rows.values.shape[1]), parts[0].rows.values.dtype)
-    step = max(1, (4 << 20) // max(1, values[0].nbytes))  # So that no second copy of a large part is made.
+    step = max(
+        1, (4 << 20) // max(1, values[0].nbytes)
+    )  # So that no second copy of a large part is made.
     for part in parts:
         taken = np.arange(len(part.rows)) if part.taken is None else part.taken
         own, places = places[: len(taken)], places[len(taken) :]

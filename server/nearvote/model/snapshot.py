@@ -84,18 +84,30 @@ class Snapshot:
             raise EmptyModelError("the model has no rows: all have been deleted")
 
     def check_class_weights(self, settings: Settings) -> None:
-        if settings.class_weights != "none" and not any(t.task == "classify" for t in self.definition.targets):
+        if settings.class_weights != "none" and not any(
+            t.task == "classify" for t in self.definition.targets
+        ):
             raise InvalidInputError("the model regresses, so it has no class weights")
         for label in settings.class_weights if isinstance(settings.class_weights, dict) else ():
             if not any(label in classes.by_spelling for classes in self.classes.values()):
                 raise InvalidInputError(f"there is a weight for {label!r}, which is not a class")
 
-    def search(self, queries: Queries, k: int, count_verified: Callable[[int], object] = int) -> Found:
+    def search(
+        self, queries: Queries, k: int, count_verified: Callable[[int], object] = int
+    ) -> Found:
         parts = []
         for segment in self.segments:
-            found, rows = segment.index.search(queries, min(k, len(segment.rows)), segment.live), segment.rows
+            found, rows = (
+                segment.index.search(queries, min(k, len(segment.rows)), segment.live),
+                segment.rows,
+            )
             count_verified(int(found.verified.sum()))
-            parts.append(Found(found.keys, *(a[found.rows] for a in (rows.sequence, segment.ids.values, rows.tags))))
+            parts.append(
+                Found(
+                    found.keys,
+                    *(a[found.rows] for a in (rows.sequence, segment.ids.values, rows.tags)),
+                )
+            )
             if len(self.segments) == 1:
                 return parts[0]
             if found.keys.shape[1] == k:  # The smaller segments need only beat this.
@@ -109,7 +121,10 @@ class Snapshot:
         places = Places(np.full(len(ids), -1), np.full(len(ids), NO_ROW))
         for number, segment in enumerate(self.segments):
             rows = segment.find(ids)
-            places.segments[rows != NO_ROW], places.rows[rows != NO_ROW] = number, rows[rows != NO_ROW]
+            places.segments[rows != NO_ROW], places.rows[rows != NO_ROW] = (
+                number,
+                rows[rows != NO_ROW],
+            )
         return places
 
     def require(self, ids: Array) -> Places:
@@ -130,7 +145,9 @@ class Snapshot:
         places = self.all_places()
         if not 0 < size < self.n_rows:
             return places
-        return places.take(np.sort(np.argpartition(scrambled(self.sequence_at(places), seed), size)[:size]))
+        return places.take(
+            np.sort(np.argpartition(scrambled(self.sequence_at(places), seed), size)[:size])
+        )
 
     def at(self, places: Places, part: str) -> Array:
         """The rows' "values", "codes" or "tags". Zeros where a row was not found."""
@@ -142,18 +159,27 @@ class Snapshot:
             return np.asarray(readers[0](places.rows))
         samples = [read(places.rows[:0]) for read in readers]
         return self._gather(
-            places, readers, np.zeros((len(places.rows), samples[0].shape[1]), np.result_type(*samples))
+            places,
+            readers,
+            np.zeros((len(places.rows), samples[0].shape[1]), np.result_type(*samples)),
         )
 
     def live_targets(self, column: int) -> Array:
-        tags = [segment.rows.tags[segment.live.mask if segment.live else ..., column] for segment in self.segments]
+        tags = [
+            segment.rows.tags[segment.live.mask if segment.live else ..., column]
+            for segment in self.segments
+        ]
         return self.definition.fields[column].decode(np.concatenate(tags))
 
     @cached_property
     def medians(self) -> dict[str, float]:
         """Of each target that regresses."""
         targets = enumerate(self.definition.targets)
-        return {t.name: float(np.median(self.live_targets(c))) for c, t in targets if t.task == "regress"}
+        return {
+            t.name: float(np.median(self.live_targets(c)))
+            for c, t in targets
+            if t.task == "regress"
+        }
 
     def live_values(self, spool: Path | None) -> Array:
         """Oldest first, so that what is learned from them does not depend on the segments."""
@@ -165,14 +191,18 @@ class Snapshot:
         return matrix.whole()
 
     def sequence_at(self, places: Places) -> Array:
-        return self._gather(places, [s.rows.sequence.take for s in self.segments], np.full(len(places.rows), -1))
+        return self._gather(
+            places, [s.rows.sequence.take for s in self.segments], np.full(len(places.rows), -1)
+        )
 
     def ids_at(self, places: Places) -> Array:
         ids = np.empty(len(places.rows), KINDS[self.definition.id_kind])
         return self._gather(places, [segment.ids.values.take for segment in self.segments], ids)
 
     @staticmethod
-    def _gather(places: Places, readers: Sequence[Callable[[Array], Array]], gathered: Array) -> Array:
+    def _gather(
+        places: Places, readers: Sequence[Callable[[Array], Array]], gathered: Array
+    ) -> Array:
         for number, read in enumerate(readers):
             own = places.segments == number
             gathered[own] = read(places.rows[own])
@@ -193,7 +223,9 @@ Search = Callable[[Snapshot, Queries, int], Found]
 def scrambled(sequence: Array, seed: int) -> Array:
     """A hash that looks random, and is the same wherever a row is kept."""
     bits = sequence.astype(np.uint64)
-    for salt, multiplier in np.random.default_rng(seed % 2**64).integers(2**64, size=(3, 2), dtype=np.uint64):
+    for salt, multiplier in np.random.default_rng(seed % 2**64).integers(
+        2**64, size=(3, 2), dtype=np.uint64
+    ):
         bits = (bits + salt) * (multiplier | np.uint64(1))
         bits ^= bits >> np.uint64(32)
     return bits

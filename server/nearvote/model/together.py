@@ -23,7 +23,9 @@ class Asked(NamedTuple):
     calibration: Calibration | None
 
 
-def answer_together(snapshot: Snapshot, asked: list[Asked], search: Search) -> list[Answers | Exception]:
+def answer_together(
+    snapshot: Snapshot, asked: list[Asked], search: Search
+) -> list[Answers | Exception]:
     """One outcome for each. What is wrong with one question touches no other."""
     if len(asked) == 1:
         return list(Inquiry(snapshot, *asked[0]).answers(search))
@@ -34,17 +36,30 @@ def answer_together(snapshot: Snapshot, asked: list[Asked], search: Search) -> l
     by_size = defaultdict[int, list[tuple[Inquiry, list[int], Queries]]](list)
     for members in groups.values():
         try:
-            inquiry = Inquiry(snapshot, _merged([asked[m].question for m in members]), asked[members[0]].calibration)
+            inquiry = Inquiry(
+                snapshot,
+                _merged([asked[m].question for m in members]),
+                asked[members[0]].calibration,
+            )
             wanted = inquiry.wanted(slice(0, inquiry.n_rows))
             # A search costs more at a larger k, so only those of like size share one.
             by_size[max(5, inquiry.k.bit_length())].append((inquiry, members, wanted))
         except Exception as error:
             outcomes |= dict.fromkeys(members, error)
     for sharing in by_size.values():
-        found = search(snapshot, _joined([wanted for *_, wanted in sharing]), max(each.k for each, *_ in sharing))
-        for (inquiry, members, wanted), end in zip(sharing, accumulate(len(w) for *_, w in sharing), strict=True):
+        found = search(
+            snapshot,
+            _joined([wanted for *_, wanted in sharing]),
+            max(each.k for each, *_ in sharing),
+        )
+        for (inquiry, members, wanted), end in zip(
+            sharing, accumulate(len(w) for *_, w in sharing), strict=True
+        ):
             try:
-                rows, own = slice(0, inquiry.n_rows), found.take(np.s_[end - len(wanted) : end, : inquiry.k])
+                rows, own = (
+                    slice(0, inquiry.n_rows),
+                    found.take(np.s_[end - len(wanted) : end, : inquiry.k]),
+                )
                 answers = inquiry.decide(rows, inquiry.spread(rows, own), search)
                 sizes = [asked[member].question.n_rows for member in members]
                 for member, size, stop in zip(members, sizes, accumulate(sizes), strict=True):
@@ -57,21 +72,35 @@ def answer_together(snapshot: Snapshot, asked: list[Asked], search: Search) -> l
 def _likeness(asked: Asked) -> Hashable:
     """Questions for which this is equal can be one. All that could fail the whole of one is in it."""
     question = asked.question
-    if question.conditions or question.rejected or not isinstance(question.rows, dict) or not question.n_rows:
+    if (
+        question.conditions
+        or question.rejected
+        or not isinstance(question.rows, dict)
+        or not question.n_rows
+    ):
         return None
-    columns = tuple((name, column.dtype, column.shape[1:]) for name, column in question.rows.items())
+    columns = tuple(
+        (name, column.dtype, column.shape[1:]) for name, column in question.rows.items()
+    )
     return columns, repr(question.options), asked.calibration
 
 
 def _merged(questions: list[Question]) -> Question:
     tables = [question.rows for question in questions if isinstance(question.rows, dict)]
-    return questions[0] if len(questions) == 1 else replace(questions[0], rows=stack_tables(tables, [0] * len(tables)))
+    return (
+        questions[0]
+        if len(questions) == 1
+        else replace(questions[0], rows=stack_tables(tables, [0] * len(tables)))
+    )
 
 
 def _joined(parts: list[Queries]) -> Queries:
     if len(parts) == 1:
         return parts[0]
-    joined = Queries(np.concatenate([part.values for part in parts]), np.concatenate([part.codes for part in parts]))
+    joined = Queries(
+        np.concatenate([part.values for part in parts]),
+        np.concatenate([part.codes for part in parts]),
+    )
     if some := next((part.filter for part in parts if part.filter is not None), None):
         filters = [part.filter or open_filter(len(part), some.low.shape[1]) for part in parts]
         joined.filter = Filter(*map(np.concatenate, zip(*filters, strict=True)))

@@ -47,10 +47,19 @@ def tune(
     cases, geometry = Cases(snapshot, validation), snapshot.definition.encoder.geometry
     truth = Truth(snapshot, cases, target)
     scoring = SCORINGS[name := choose_scoring(grid.scoring, truth.target.task)]
-    ks = sorted({replace(settings, k=k).k for k in grid.ks or range(1, 31) if k <= cases.most_neighbors})
-    weightings = [replace(settings, weights=w) for w in dict.fromkeys(grid.weights or [settings.weights])]
-    metrics, scales = dict.fromkeys(grid.metrics or [geometry.metric]), dict.fromkeys(grid.scales or [geometry.scale])
-    spaces = [replace(geometry, metric=metric, scale=scale) for metric, scale in product(metrics, scales)]
+    ks = sorted(
+        {replace(settings, k=k).k for k in grid.ks or range(1, 31) if k <= cases.most_neighbors}
+    )
+    weightings = [
+        replace(settings, weights=w) for w in dict.fromkeys(grid.weights or [settings.weights])
+    ]
+    metrics, scales = (
+        dict.fromkeys(grid.metrics or [geometry.metric]),
+        dict.fromkeys(grid.scales or [geometry.scale]),
+    )
+    spaces = [
+        replace(geometry, metric=metric, scale=scale) for metric, scale in product(metrics, scales)
+    ]
     if not ks:
         raise InvalidInputError(f"k can be at most {cases.most_neighbors:,} for this model")
     if len(ks) * len(weightings) * len(spaces) > MAX_TRIALS:
@@ -60,13 +69,21 @@ def tune(
     outcomes, trials = np.zeros(shape, dtype), []
     for number, space in enumerate(spaces):
         searched, answered = (
-            snapshot if space == geometry else _rebuilt(snapshot, space.metric, space.scale, builder),
+            snapshot
+            if space == geometry
+            else _rebuilt(snapshot, space.metric, space.scale, builder),
             [],
         )
         for rows, found, distances, progress in cases.search(searched, ks[-1], search):
-            places = slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] < len(rows) else rows
+            places = (
+                slice(rows[0], rows[-1] + 1)
+                if len(rows) and rows[-1] - rows[0] < len(rows)
+                else rows
+            )
             for w, weighting in enumerate(weightings if len(rows) else ()):
-                for i, result in enumerate(Poll(snapshot, truth.column, found, distances, weighting).at_each(ks)):
+                for i, result in enumerate(
+                    Poll(snapshot, truth.column, found, distances, weighting).at_each(ks)
+                ):
                     outcomes[w, i, places] = truth.outcome(scoring.needs, result, rows)
             answered.append(rows)
             yield (number + progress) / len(spaces)
@@ -76,10 +93,19 @@ def tune(
             trials.append((k, weighting.weights, space.metric, space.scale, *figures))
         del searched
     charge.release()
-    columns = zip(("k", "weights", "metric", "scale", "score", "error"), zip(*trials, strict=True), strict=True)
-    table = {column: np.array(cells, TEXT if isinstance(cells[0], str) else None) for column, cells in columns}
+    columns = zip(
+        ("k", "weights", "metric", "scale", "score", "error"),
+        zip(*trials, strict=True),
+        strict=True,
+    )
+    table = {
+        column: np.array(cells, TEXT if isinstance(cells[0], str) else None)
+        for column, cells in columns
+    }
     if np.isnan(table["score"]).all():
-        raise InvalidInputError(f"{name} cannot be computed, since the scored rows all have the same target")
+        raise InvalidInputError(
+            f"{name} cannot be computed, since the scored rows all have the same target"
+        )
     best = int(np.nanargmax(scoring.sign * table["score"]))
     assessment = truth.assessment(scored, {name: trials[best][-2:]})
     assessment.fields["best"], assessment.tables["trials"] = best, table
@@ -87,9 +113,16 @@ def tune(
 
 
 def _rebuilt(snapshot: Snapshot, metric: str, scale: str, builder: Builder) -> Snapshot:
-    encoder = snapshot.definition.encoder.changed(snapshot.live_values(builder.spool), metric=metric, scale=scale)
-    segments = tuple(builder.build([segment.part()], encoder.space, snapshot.point) for segment in snapshot.segments)
-    return replace(snapshot, definition=replace(snapshot.definition, encoder=encoder), segments=segments)
+    encoder = snapshot.definition.encoder.changed(
+        snapshot.live_values(builder.spool), metric=metric, scale=scale
+    )
+    segments = tuple(
+        builder.build([segment.part()], encoder.space, snapshot.point)
+        for segment in snapshot.segments
+    )
+    return replace(
+        snapshot, definition=replace(snapshot.definition, encoder=encoder), segments=segments
+    )
 
 
 def choose_k(snapshot: Snapshot, builder: Builder, search: Search) -> int:
@@ -97,7 +130,12 @@ def choose_k(snapshot: Snapshot, builder: Builder, search: Search) -> int:
     if snapshot.n_rows == 1:
         return 1
     definition = snapshot.definition
-    grid = Grid(_AUTO_KS, scoring="balanced_accuracy" if definition.targets[0].task == "classify" else "rmse")
-    *_, result = tune(snapshot, definition.settings, "", Validation(sample=_AUTO_SAMPLE), grid, builder, search)
+    grid = Grid(
+        _AUTO_KS,
+        scoring="balanced_accuracy" if definition.targets[0].task == "classify" else "rmse",
+    )
+    *_, result = tune(
+        snapshot, definition.settings, "", Validation(sample=_AUTO_SAMPLE), grid, builder, search
+    )
     assert isinstance(result, Assessment)
     return int(result.tables["trials"]["k"][result.fields["best"]])

@@ -41,7 +41,9 @@ class KeptLog:
         """Do one bounded piece of whatever is due. Returns whether there was any."""
         with self._lock:
             start = time.monotonic()
-            may_purge = (self._has_holes or self._may_have_obsolete) and (hurry or start >= self._next_purge)
+            may_purge = (self._has_holes or self._may_have_obsolete) and (
+                hurry or start >= self._next_purge
+            )
             if self._log is None or not (may_purge or self._commits >= _COMMITS_BETWEEN_STEPS):
                 return False
             self._store.owner.check()
@@ -54,7 +56,9 @@ class KeptLog:
             self._commits -= commits
             if may_purge:
                 rest = _IDLE_RATIO * (time.monotonic() - start)
-                self._next_purge = time.monotonic() + max(rest, 0 if self._has_holes else _SECONDS_BETWEEN_PURGES)
+                self._next_purge = time.monotonic() + max(
+                    rest, 0 if self._has_holes else _SECONDS_BETWEEN_PURGES
+                )
             return True
 
     @property

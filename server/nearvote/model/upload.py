@@ -39,7 +39,12 @@ class Upload:
         self._parts: dict[str, dict[str, list[Array | Slot] | Matrix]] = {}
 
     def add(
-        self, features: Table, targets: Table, attributes: Table, ids: Array | None, unlabelled: Array | None = None
+        self,
+        features: Table,
+        targets: Table,
+        attributes: Table,
+        ids: Array | None,
+        unlabelled: Array | None = None,
     ) -> None:
         tables = {"features": features, "targets": targets, "attributes": attributes}
         tables["ids"] = {} if ids is None else {"ids": ids}
@@ -50,12 +55,16 @@ class Upload:
         if any(gap.any() for gap in gaps):
             is_left_out = np.any(gaps, axis=0)
             self._hold(40 * int(is_left_out.sum()))
-            self.left_out += (np.flatnonzero(is_left_out) + self.n_rows + len(self.left_out)).tolist()
+            self.left_out += (
+                np.flatnonzero(is_left_out) + self.n_rows + len(self.left_out)
+            ).tolist()
             tables = {part: take_rows(table, ~is_left_out) for part, table in tables.items()}
             n_rows -= int(is_left_out.sum())
         for part, table in tables.items() if n_rows else ():
             if part not in self._parts:
-                self._parts[part] = {name: self._store_for(column, part) for name, column in table.items()}
+                self._parts[part] = {
+                    name: self._store_for(column, part) for name, column in table.items()
+                }
             if self._parts[part].keys() != table.keys():
                 raise InvalidInputError(f"every batch must have the same {part}")
             for name, column in table.items():
@@ -74,10 +83,16 @@ class Upload:
             self._hold(store.growth(column))
             store.append(column)
         else:
-            raise InvalidInputError(f"{name or 'the matrix'} must have {store.width} numbers a row in every batch")
+            raise InvalidInputError(
+                f"{name or 'the matrix'} must have {store.width} numbers a row in every batch"
+            )
 
     def _put_away(self, part: str, column: Array) -> Array | Slot:
-        return self._spooled.put(column) if self.spool and part == "features" and column.dtype != TEXT else column
+        return (
+            self._spooled.put(column)
+            if self.spool and part == "features" and column.dtype != TEXT
+            else column
+        )
 
     def _hold(self, n_bytes: int) -> None:
         self._budget.patiently(lambda: self.charge.add(n_bytes))
@@ -87,8 +102,12 @@ class Upload:
         stores = self._parts[part]
         for name, store in stores.items():
             if isinstance(store, list) and len(store) > 1:
-                store[:] = [self._put_away(part, join_chunks(self._spooled.views(store), repr(name)))]
-        wholes = (store[0] if isinstance(store, list) else store.whole() for store in stores.values())
+                store[:] = [
+                    self._put_away(part, join_chunks(self._spooled.views(store), repr(name)))
+                ]
+        wholes = (
+            store[0] if isinstance(store, list) else store.whole() for store in stores.values()
+        )
         return dict(zip(stores, self._spooled.views(wholes), strict=True))
 
     def ids(self) -> Array | None:
@@ -114,7 +133,9 @@ def join_chunks(chunks: list[Array], what: str) -> Array:
         filled = [chunk for chunk in chunks if not find_missing(chunk).all()] or chunks[:1]
         kinds = {kind_of(chunk) for chunk in filled}
         if len(kinds) > 1 and kinds not in ({"integers", "numbers"}, {"booleans", "numbers"}):
-            raise InvalidInputError(f"{what} holds {' and '.join(sorted(kinds))} in different batches")
+            raise InvalidInputError(
+                f"{what} holds {' and '.join(sorted(kinds))} in different batches"
+            )
         dtype = filled[0].dtype if filled[0].dtype.kind in "OM" else np.dtype(np.float64)
         chunks = [np.full(c.shape, None, dtype) if find_missing(c).all() else c for c in chunks]
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
@@ -124,5 +145,7 @@ def checked_ids(ids: Array, kind: str) -> Array:
     ids = conform(ids, kind, "the id")
     if len(set(ids.tolist())) < len(ids) if kind == "text" else (np.diff(np.sort(ids)) == 0).any():
         distinct, counts = np.unique(ids, return_counts=True)
-        raise InvalidInputError(f"the id {distinct[counts > 1][:1].tolist()[0]!r} is given more than once")
+        raise InvalidInputError(
+            f"the id {distinct[counts > 1][:1].tolist()[0]!r} is given more than once"
+        )
     return ids

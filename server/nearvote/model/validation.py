@@ -35,7 +35,9 @@ class Validation:
         if self.folds is not None and self.folds < 2:
             raise InvalidInputError(f"there must be at least 2 folds, not {self.folds}")
         if self.sample < 0:
-            raise InvalidInputError(f"the sample must be 0, for all rows, or more; not {self.sample}")
+            raise InvalidInputError(
+                f"the sample must be 0, for all rows, or more; not {self.sample}"
+            )
 
 
 class Searched(NamedTuple):
@@ -58,15 +60,22 @@ class Cases:
                 rows = definition.encoder.training_rows(upload.table("features"))
                 definition.encoder.require_sound(rows.values)
                 self.targets = definition.columns(upload.table("targets"), None)
-            self._held_out = Queries(rows.values, definition.encoder.codes(upload.n_rows, rows.categories, learn=False))
+            self._held_out = Queries(
+                rows.values, definition.encoder.codes(upload.n_rows, rows.categories, learn=False)
+            )
             self.ids, self.n_unlabelled = (
                 upload.numbers_as_sent() if (ids := upload.ids()) is None else ids,
                 len(upload.left_out),
             )
             return
         self._places = snapshot.sample(validation.sample, validation.seed)
-        self._tags, self._sequence = snapshot.at(self._places, "tags"), snapshot.sequence_at(self._places)
-        self.targets = [target.decode(self._tags[:, column]) for column, target in enumerate(definition.targets)]
+        self._tags, self._sequence = (
+            snapshot.at(self._places, "tags"),
+            snapshot.sequence_at(self._places),
+        )
+        self.targets = [
+            target.decode(self._tags[:, column]) for column, target in enumerate(definition.targets)
+        ]
         self.ids, self.n_unlabelled = snapshot.ids_at(self._places), 0
         self.most_neighbors -= not validation.training
         if not self.most_neighbors:
@@ -90,14 +99,18 @@ class Cases:
         if method.held_out is not None:
             return search(snapshot, self._held_out[rows], k)
         queries = Queries(
-            self._snapshot.at(places := self._places.take(rows), "values"), self._snapshot.at(places, "codes")
+            self._snapshot.at(places := self._places.take(rows), "values"),
+            self._snapshot.at(places, "codes"),
         )
         if method.folds:
             return self._in_other_folds(snapshot, queries, self._sequence[rows], k, search)
         if (name := method.past if method.group is None else method.group) is not None:
             column, queries.filter = self._attribute(name), open_filter(*self._tags[rows].shape)
             # Outside [own, highest] is the past.
-            queries.filter.low[:, column], queries.filter.outside[:, column] = self._tags[rows, column], True
+            queries.filter.low[:, column], queries.filter.outside[:, column] = (
+                self._tags[rows, column],
+                True,
+            )
             if method.group is not None:
                 queries.filter.high[:, column] = self._tags[rows, column]
         elif not method.training:
@@ -107,7 +120,11 @@ class Cases:
 
     def _attribute(self, name: str) -> int:
         fields = self._snapshot.definition.fields
-        columns = {field.name: column for column, field in enumerate(fields) if field.name and not field.task}
+        columns = {
+            field.name: column
+            for column, field in enumerate(fields)
+            if field.name and not field.task
+        }
         if not (matched := match_names([name], columns)):
             raise InvalidInputError(
                 f"the model has no attribute {name!r}; fit it with that column among its attributes"
@@ -117,9 +134,13 @@ class Cases:
         return columns[matched[name]]
 
     def fold_of(self, sequence: Array) -> Array:
-        return scrambled(sequence, self._validation.seed + 1) % np.uint64(self._validation.folds or 1)
+        return scrambled(sequence, self._validation.seed + 1) % np.uint64(
+            self._validation.folds or 1
+        )
 
-    def _in_other_folds(self, snapshot: Snapshot, queries: Queries, own: Array, k: int, search: Search) -> Found:
+    def _in_other_folds(
+        self, snapshot: Snapshot, queries: Queries, own: Array, k: int, search: Search
+    ) -> Found:
         """Folds are not stored, so ask for more than k, and for more again where too few are left."""
         most, n_folds = min(snapshot.n_rows, MAX_K), self._validation.folds or 2
 

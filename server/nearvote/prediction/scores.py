@@ -24,9 +24,13 @@ class Scoring(NamedTuple):
         """The score, and its standard error from the spread between interleaved groups of rows."""
         n_groups = min(_GROUPS, len(truth))
         with np.errstate(all="ignore"):
-            parts = np.array([self.of(truth[g::n_groups], outcome[g::n_groups]) for g in range(n_groups)])
+            parts = np.array(
+                [self.of(truth[g::n_groups], outcome[g::n_groups]) for g in range(n_groups)]
+            )
             parts = parts[np.isfinite(parts)]
-            return self.of(truth, outcome), float(parts.std(ddof=1) / len(parts) ** 0.5) if len(parts) > 1 else np.nan
+            return self.of(truth, outcome), float(parts.std(ddof=1) / len(parts) ** 0.5) if len(
+                parts
+            ) > 1 else np.nan
 
 
 def per_class(truth: Array, predicted: Array, n_classes: int = 0) -> Table:
@@ -34,7 +38,12 @@ def per_class(truth: Array, predicted: Array, n_classes: int = 0) -> Table:
     rows, chosen = np.bincount(truth, minlength=size), np.bincount(predicted, minlength=size)
     right = np.bincount(truth, truth == predicted, size)
     precision, recall = right / np.maximum(chosen, 1), right / np.maximum(rows, 1)
-    return {"rows": rows, "precision": precision, "recall": recall, "f1": 2 * right / np.maximum(rows + chosen, 1)}
+    return {
+        "rows": rows,
+        "precision": precision,
+        "recall": recall,
+        "f1": 2 * right / np.maximum(rows + chosen, 1),
+    }
 
 
 def _balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -55,7 +64,10 @@ def _roc_auc(truth: Array, probabilities: Array) -> float:
     """The mean over the classes, each against the rest."""
     areas = []
     for positive in np.unique(truth[truth < probabilities.shape[1]]):
-        ours, others = probabilities[truth == positive, positive], np.sort(probabilities[truth != positive, positive])
+        ours, others = (
+            probabilities[truth == positive, positive],
+            np.sort(probabilities[truth != positive, positive]),
+        )
         if len(others):
             below = np.searchsorted(others, ours, "left") + np.searchsorted(others, ours, "right")
             areas.append(below.mean() / 2 / len(others))
@@ -67,14 +79,32 @@ def _squared_error(truth: Array, predicted: Array) -> float:
 
 
 SCORINGS = {
-    "accuracy": Scoring("classify", "predictions", lambda truth, predicted: float(np.mean(truth == predicted))),
+    "accuracy": Scoring(
+        "classify", "predictions", lambda truth, predicted: float(np.mean(truth == predicted))
+    ),
     "balanced_accuracy": Scoring("classify", "predictions", _balanced_accuracy),
     "f1": Scoring("classify", "predictions", _f1),
     "roc_auc": Scoring("classify", "probabilities", _roc_auc),
-    "log_loss": Scoring("classify", "support", lambda _, own: float(np.mean(-np.log(own.clip(2.0**-52)))), -1),
-    "rmse": Scoring("regress", "predictions", lambda truth, predicted: _squared_error(truth, predicted) ** 0.5, -1),
-    "mae": Scoring("regress", "predictions", lambda truth, predicted: float(np.mean(np.abs(truth - predicted))), -1),
-    "r2": Scoring("regress", "predictions", lambda t, predicted: float(1 - _squared_error(t, predicted) / np.var(t))),
+    "log_loss": Scoring(
+        "classify", "support", lambda _, own: float(np.mean(-np.log(own.clip(2.0**-52)))), -1
+    ),
+    "rmse": Scoring(
+        "regress",
+        "predictions",
+        lambda truth, predicted: _squared_error(truth, predicted) ** 0.5,
+        -1,
+    ),
+    "mae": Scoring(
+        "regress",
+        "predictions",
+        lambda truth, predicted: float(np.mean(np.abs(truth - predicted))),
+        -1,
+    ),
+    "r2": Scoring(
+        "regress",
+        "predictions",
+        lambda t, predicted: float(1 - _squared_error(t, predicted) / np.var(t)),
+    ),
 }
 
 
@@ -85,5 +115,7 @@ def scorings_for(task: str) -> list[str]:
 
 def choose_scoring(name: str, task: str) -> str:
     if name and name not in scorings_for(task):
-        raise InvalidInputError(f"to {task}, scoring must be one of {', '.join(scorings_for(task))}, not {name!r}")
+        raise InvalidInputError(
+            f"to {task}, scoring must be one of {', '.join(scorings_for(task))}, not {name!r}"
+        )
     return name or scorings_for(task)[0]

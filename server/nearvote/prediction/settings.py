@@ -34,13 +34,21 @@ class Settings:
         if not 1 <= self.k <= MAX_K:
             raise InvalidInputError(f"k must be from 1 to {MAX_K:,}, not {self.k}")
         if not 0 <= self.bandwidth < math.inf:
-            raise InvalidInputError(f"the bandwidth must be a positive number, not {self.bandwidth}")
+            raise InvalidInputError(
+                f"the bandwidth must be a positive number, not {self.bandwidth}"
+            )
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
-                raise InvalidInputError(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
-        for label, weight in self.class_weights.items() if isinstance(self.class_weights, dict) else ():
+                raise InvalidInputError(
+                    f"unknown {name} {value!r}; choose one of {', '.join(choices)}"
+                )
+        for label, weight in (
+            self.class_weights.items() if isinstance(self.class_weights, dict) else ()
+        ):
             if not WEIGHT_RANGE[0] <= weight <= WEIGHT_RANGE[1]:
-                raise InvalidInputError(f"the weight of the class {label!r} must be above 0, not {weight}")
+                raise InvalidInputError(
+                    f"the weight of the class {label!r} must be above 0, not {weight}"
+                )
 
 
 def infer_task(name: str, values: Array) -> str:

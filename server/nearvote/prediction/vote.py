@@ -27,12 +27,16 @@ class Vote(NamedTuple):
         queries, columns = np.nonzero(self.scores)
         dense = np.zeros((len(self.scores), n_classes))
         totals = self.scores.cumsum(axis=1)[:, -1]  # In order, so that empty columns change no bit.
-        dense[queries, self.classes[queries, columns]] = self.scores[queries, columns] / totals[queries]
+        dense[queries, self.classes[queries, columns]] = (
+            self.scores[queries, columns] / totals[queries]
+        )
         return dense
 
     def probability_of(self, classes: Array) -> Array:
         """Of one class for each query."""
-        return np.asarray((self.scores * (self.classes == classes[:, None])).sum(axis=1) / self.scores.sum(axis=1))
+        return np.asarray(
+            (self.scores * (self.classes == classes[:, None])).sum(axis=1) / self.scores.sum(axis=1)
+        )
 
 
 def weigh(distances: Array, settings: Settings) -> Array:
@@ -45,7 +49,9 @@ def weigh(distances: Array, settings: Settings) -> Array:
             weights = nearest / distances
         else:
             width = settings.bandwidth or np.where(present, distances, 0).max(axis=1, keepdims=True)
-            weights = np.exp(-0.5 * ((distances - nearest) / width) * ((distances + nearest) / width))
+            weights = np.exp(
+                -0.5 * ((distances - nearest) / width) * ((distances + nearest) / width)
+            )
     return np.where(present, np.where(distances == nearest, 1.0, weights), 0.0)
 
 
@@ -56,12 +62,17 @@ class Ballot:
         n_queries, k = classes.shape
         self._each, self._distances, self._ties = np.arange(n_queries), distances, ties
         if n_classes <= max(k, 16):
-            self._columns, self._classes = classes, np.arange(n_classes)[None].repeat(n_queries, axis=0)
+            self._columns, self._classes = (
+                classes,
+                np.arange(n_classes)[None].repeat(n_queries, axis=0),
+            )
             return
         each, order = self._each[:, None], np.argsort(classes, axis=1)
         rising = classes[each, order]
         self._columns, self._classes = np.empty_like(classes), np.zeros_like(classes)
-        self._columns[each, order] = (np.diff(rising, axis=1, prepend=rising[:, :1]) > 0).cumsum(axis=1)
+        self._columns[each, order] = (np.diff(rising, axis=1, prepend=rising[:, :1]) > 0).cumsum(
+            axis=1
+        )
         self._classes[each, self._columns] = classes
 
     def vote(self, weights: Array) -> Vote:
@@ -69,15 +80,22 @@ class Ballot:
 
     def vote_at_each(self, ks: Sequence[int], weights: Array) -> Iterator[Vote]:
         """`vote(weights[:, :k])` for rising ks, from running sums. A vote lasts only until the next."""
-        totals = np.zeros(self._classes.shape[::-1])  # Classes first, so that reductions run over long vectors.
-        slots, amounts = np.ascontiguousarray(self._columns.T) * len(weights) + self._each, weights.T.copy()
+        totals = np.zeros(
+            self._classes.shape[::-1]
+        )  # Classes first, so that reductions run over long vectors.
+        slots, amounts = (
+            np.ascontiguousarray(self._columns.T) * len(weights) + self._each,
+            weights.T.copy(),
+        )
         for first, k in pairwise([0, *ks]):
             for neighbor in range(first, k):
                 totals.reshape(-1)[slots[neighbor]] += amounts[neighbor]
             yield self._elect(totals.T, weights[:, :k])
 
     def _total(self, amounts: Array) -> Array:
-        slots = (self._each[:, None] * self._classes.shape[1] + self._columns[:, : amounts.shape[1]]).ravel()
+        slots = (
+            self._each[:, None] * self._classes.shape[1] + self._columns[:, : amounts.shape[1]]
+        ).ravel()
         return np.bincount(slots, amounts.ravel(), self._classes.size).reshape(self._classes.shape)
 
     def _elect(self, scores: Array, weights: Array) -> Vote:
@@ -86,9 +104,13 @@ class Ballot:
         if self._ties == "first":
             chosen = leading.argmax(axis=1)
         elif self._ties == "nearest":
-            chosen = self._columns[each, leading[each[:, None], self._columns[:, :k]].argmax(axis=1)]
+            chosen = self._columns[
+                each, leading[each[:, None], self._columns[:, :k]].argmax(axis=1)
+            ]
         else:
-            summed = np.where(leading, self._total(np.where(weights > 0, self._distances[:, :k], 0)), np.inf)
+            summed = np.where(
+                leading, self._total(np.where(weights > 0, self._distances[:, :k], 0)), np.inf
+            )
             chosen = (summed <= summed.min(axis=1, keepdims=True) * (1 + EQUAL)).argmax(axis=1)
         tied = (leading.sum(axis=1) > 1) & (weights[:, 0] > 0)
         return Vote(self._classes[each, chosen], tied, self._classes, scores)
@@ -102,7 +124,11 @@ def running_means(values: Array, weights: Array) -> Array:
 
 def regress(values: Array, weights: Array, aggregate: str) -> Array:
     """NaN for a query with no neighbours."""
-    return running_means(values, weights)[:, -1] if aggregate == "mean" else quantiles(values, weights, [0.5])[:, 0]
+    return (
+        running_means(values, weights)[:, -1]
+        if aggregate == "mean"
+        else quantiles(values, weights, [0.5])[:, 0]
+    )
 
 
 def quantiles(values: Array, weights: Array, levels: Sequence[float]) -> Array:

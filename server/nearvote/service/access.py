@@ -20,24 +20,36 @@ class Keys:
     def __init__(self, path: Path) -> None:
         """Each line of the file has a key and then its scopes. No message repeats any part of a line."""
         self._scopes: dict[bytes, frozenset[str]] = {}
-        for number, line in enumerate(read_file(path).decode("utf-8-sig", "replace").splitlines(), 1):
+        for number, line in enumerate(
+            read_file(path).decode("utf-8-sig", "replace").splitlines(), 1
+        ):
             key, *scopes = line.replace(",", " ").split() or ["#"]
             if key.startswith("#"):
                 continue
             scopes = " ".join(scopes).partition("#")[0].lower().split()
             if len(key) < _SHORTEST_KEY or not key.isascii():
-                raise InvalidInputError(f"{path}, line {number}: a key needs {_SHORTEST_KEY} or more ASCII characters")
+                raise InvalidInputError(
+                    f"{path}, line {number}: a key needs {_SHORTEST_KEY} or more ASCII characters"
+                )
             if not scopes or set(scopes) - set(SCOPES):
-                raise InvalidInputError(f"{path}, line {number}: after the key, list some of {', '.join(SCOPES)}")
+                raise InvalidInputError(
+                    f"{path}, line {number}: after the key, list some of {', '.join(SCOPES)}"
+                )
             if self._scopes.setdefault(_digest(key), frozenset(scopes)) != set(scopes):
-                raise InvalidInputError(f"{path}, line {number}: this key is listed already, with other scopes")
+                raise InvalidInputError(
+                    f"{path}, line {number}: this key is listed already, with other scopes"
+                )
         if not self._scopes:
             raise InvalidInputError(f"{path} has no keys")
 
     def scopes_of(self, metadata: Any) -> frozenset[str]:
-        scheme, _, key = next((value for name, value in metadata if name == "authorization"), "").partition(" ")
+        scheme, _, key = next(
+            (value for name, value in metadata if name == "authorization"), ""
+        ).partition(" ")
         if scheme.lower() != "bearer":
-            raise UnauthenticatedError("this server needs an API key, sent as `authorization: Bearer KEY`")
+            raise UnauthenticatedError(
+                "this server needs an API key, sent as `authorization: Bearer KEY`"
+            )
         if (scopes := self._scopes.get(_digest(key))) is None:
             raise UnauthenticatedError("the API key is not known")
         return scopes
@@ -64,7 +76,9 @@ class Access:
 
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key) or (self.client_ca and not self.tls_cert):
-            raise InvalidInputError("TLS needs both --tls-cert and --tls-key, and --client-ca needs TLS")
+            raise InvalidInputError(
+                "TLS needs both --tls-cert and --tls-key, and --client-ca needs TLS"
+            )
 
     def keys(self) -> Keys | None:
         return Keys(self.api_keys) if self.api_keys else None

@@ -25,9 +25,13 @@ class AuditLog:
     @staticmethod
     def widened(question: Question) -> Question:
         """Asking also for what a record needs."""
-        return replace(question, options=replace(question.options, with_neighbors=True, with_query_values=True))
+        return replace(
+            question, options=replace(question.options, with_neighbors=True, with_query_values=True)
+        )
 
-    def record(self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int) -> None:
+    def record(
+        self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int
+    ) -> None:
         """Also takes out of the answers what the caller did not ask for."""
         common = {
             "time": datetime.datetime.now(datetime.UTC).isoformat(),
@@ -36,14 +40,29 @@ class AuditLog:
             "version": snapshot.version,
             "settings": vars(snapshot.definition.settings) | question.options.overrides,
         }
-        tables = {"query": answers.tables["query_values"], "prediction": answers.tables["predictions"]}
-        listed = {key: {column: _listed(array) for column, array in table.items()} for key, table in tables.items()}
-        ids, distances, lines = answers.arrays["ids"].tolist(), _listed(answers.arrays["distances"]), []
+        tables = {
+            "query": answers.tables["query_values"],
+            "prediction": answers.tables["predictions"],
+        }
+        listed = {
+            key: {column: _listed(array) for column, array in table.items()}
+            for key, table in tables.items()
+        }
+        ids, distances, lines = (
+            answers.arrays["ids"].tolist(),
+            _listed(answers.arrays["distances"]),
+            [],
+        )
         for row in range(answers.n_rows):
             record: dict[str, Any] = common | {"row": first_row + row}
-            record |= {key: {column: cells[row] for column, cells in table.items()} for key, table in listed.items()}
+            record |= {
+                key: {column: cells[row] for column, cells in table.items()}
+                for key, table in listed.items()
+            }
             record["neighbors"] = [
-                {"id": i, "distance": d} for i, d in zip(ids[row], distances[row], strict=True) if d is not None
+                {"id": i, "distance": d}
+                for i, d in zip(ids[row], distances[row], strict=True)
+                if d is not None
             ]
             if row in answers.errors:
                 record |= {"prediction": None, "error": answers.errors[row].reason}
@@ -54,7 +73,12 @@ class AuditLog:
     def _append(self, lines: bytes) -> None:
         """Opened each time, so that the file can be rotated by renaming it."""
         try:
-            with self._lock, open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", 0) as file:
+            with (
+                self._lock,
+                open(
+                    os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", 0
+                ) as file,
+            ):
                 size = file.seek(0, os.SEEK_END)
                 if file.write(lines) != len(lines):
                     file.truncate(size)  # Half a line would spoil the next.

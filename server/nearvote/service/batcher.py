@@ -37,7 +37,9 @@ _PAUSE_SECONDS, _MOST_PAUSES = 0.0003, 16
 
 
 class _Ticket(Waiter):
-    def __init__(self, model: Model, snapshot: Snapshot, asked: Asked, call: Call, cost: float) -> None:
+    def __init__(
+        self, model: Model, snapshot: Snapshot, asked: Asked, call: Call, cost: float
+    ) -> None:
         super().__init__(model)
         self.snapshot, self.asked, self.call, self.cost = snapshot, asked, call, cost
         self.n_rows = max(1, asked.question.n_rows)
@@ -60,16 +62,28 @@ class Batcher:
         self._metrics, self._small, self._bulk = metrics, Turns[_Ticket](), Turns[Waiter]()
         self._paces: WeakKeyDictionary[Model, _Pace] = WeakKeyDictionary()
         self._lock = threading.Lock()
-        self._waiting_rows, self._waiting_seconds, self._busy_until, self._bulk_bytes = 0, 0.0, 0.0, 0
+        self._waiting_rows, self._waiting_seconds, self._busy_until, self._bulk_bytes = (
+            0,
+            0.0,
+            0.0,
+            0,
+        )
         metrics.waiting.labels("interactive").set_function(lambda: self._small.n_waiting)
         metrics.waiting.labels("bulk").set_function(lambda: self._bulk.n_waiting)
 
-    def answers(self, model: Model, snapshot: Snapshot, question: Question, call: Call) -> Iterator[Answers]:
+    def answers(
+        self, model: Model, snapshot: Snapshot, question: Question, call: Call
+    ) -> Iterator[Answers]:
         settings, calibration = checked_settings(snapshot, question), None
         if question.options.need_calibration:
-            calibration = model.calibrations.get(snapshot, settings, self.paced(model, call), self.paced(model, Call()))
+            calibration = model.calibrations.get(
+                snapshot, settings, self.paced(model, call), self.paced(model, Call())
+            )
         n_rows = question.n_rows
-        if n_rows <= _SMALL_ROWS and n_rows * cells_per_row(snapshot, question.options, settings.k) <= _SMALL_CELLS:
+        if (
+            n_rows <= _SMALL_ROWS
+            and n_rows * cells_per_row(snapshot, question.options, settings.k) <= _SMALL_CELLS
+        ):
             yield self._share_a_batch(model, snapshot, Asked(question, calibration), call)
             return
         with self._room_for(8 * n_rows * len(snapshot.definition.space.shares), call):
@@ -89,7 +103,10 @@ class Batcher:
         self._admit(ticket)
         if self._small.wait(ticket):
             self._let_callers_in(pace)
-            room = min(max(_BATCH_SECONDS / (row_seconds or 1), _BATCH_ROWS[0]), _BATCH_ROWS[1]) - ticket.n_rows
+            room = (
+                min(max(_BATCH_SECONDS / (row_seconds or 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
+                - ticket.n_rows
+            )
 
             def has_room(other: _Ticket) -> bool:
                 nonlocal room
@@ -121,8 +138,13 @@ class Batcher:
             now = time.monotonic()
             joining_later = min(self._waiting_seconds, _BATCH_SECONDS / 2)
             wait = max(0.0, self._busy_until - now) + self._waiting_seconds + cost + joining_later
-            if now + _CAUTION * wait > call.deadline or self._waiting_rows + n_rows > MAX_WAITING_ROWS:
-                raise ResourceError(f"the server is overloaded: a call would wait about {wait * 1000:,.0f} ms")
+            if (
+                now + _CAUTION * wait > call.deadline
+                or self._waiting_rows + n_rows > MAX_WAITING_ROWS
+            ):
+                raise ResourceError(
+                    f"the server is overloaded: a call would wait about {wait * 1000:,.0f} ms"
+                )
 
     def _admit(self, ticket: _Ticket) -> None:
         with self._lock:
@@ -146,7 +168,9 @@ class Batcher:
         n_rows = 0
         for snapshot, sharing in by_snapshot.items():
             try:
-                outcomes = answer_together(snapshot, [ticket.asked for ticket in sharing], self._search)
+                outcomes = answer_together(
+                    snapshot, [ticket.asked for ticket in sharing], self._search
+                )
             except Exception as error:  # The search itself has failed.
                 outcomes = [error] * len(sharing)
             for ticket, outcome in zip(sharing, outcomes, strict=True):
@@ -198,7 +222,13 @@ class Batcher:
                 finally:
                     self._bulk.leave(model, [])
                 done += len(piece)
-                pace.slice_rows = size = max(_BATCH_ROWS[0], int(len(piece) * _SLICE_SECONDS / (last_seconds + 1e-6)))
-            return parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts, strict=True)))
+                pace.slice_rows = size = max(
+                    _BATCH_ROWS[0], int(len(piece) * _SLICE_SECONDS / (last_seconds + 1e-6))
+                )
+            return (
+                parts[0]
+                if len(parts) == 1
+                else Found(*map(np.concatenate, zip(*parts, strict=True)))
+            )
 
         return search

@@ -14,7 +14,9 @@ class Call:
 
     __slots__ = ("_context", "_scopes", "deadline", "idle_since", "is_stream")
 
-    def __init__(self, context: Any = None, keys: Keys | None = None, is_stream: bool = False) -> None:
+    def __init__(
+        self, context: Any = None, keys: Keys | None = None, is_stream: bool = False
+    ) -> None:
         self._context, self.is_stream = context, is_stream
         self._scopes = keys.scopes_of(context.invocation_metadata()) if keys else SCOPES
         remaining = context and context.time_remaining()

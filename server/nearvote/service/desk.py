@@ -25,26 +25,42 @@ class Desk:
     def __init__(self, batcher: Batcher, audit: AuditLog | None) -> None:
         self.batcher, self._audit = batcher, audit
 
-    def answers(self, model: Model, snapshot: Snapshot, question: Question, call: Call) -> Iterator[Answers]:
+    def answers(
+        self, model: Model, snapshot: Snapshot, question: Question, call: Call
+    ) -> Iterator[Answers]:
         """Pass each to `release` before it is sent."""
         if question.options.with_predictions:
             call.require(PREDICT)
         if call.is_restricted and reveals_rows(question):
             call.require(
-                READ, "a query with neighbours, an explanation, quantiles, novelty, a radius or its own settings"
+                READ,
+                "a query with neighbours, an explanation, quantiles, novelty, a radius or its own settings",
             )
         is_recorded = self._audit and question.options.with_predictions
-        return self.batcher.answers(model, snapshot, AuditLog.widened(question) if is_recorded else question, call)
+        return self.batcher.answers(
+            model, snapshot, AuditLog.widened(question) if is_recorded else question, call
+        )
 
-    def whole(self, model: Model, snapshot: Snapshot, question: Question, call: Call, most_bytes: int) -> Answers:
+    def whole(
+        self, model: Model, snapshot: Snapshot, question: Question, call: Call, most_bytes: int
+    ) -> Answers:
         pending, parts, n_bytes = self.answers(model, snapshot, question, call), [], 0
-        if question.n_rows > 1:  # So that a caller who must stream has not waited for a search first.
+        if (
+            question.n_rows > 1
+        ):  # So that a caller who must stream has not waited for a search first.
             check_size(least_bytes(snapshot, question), most_bytes)
         for answers in pending:
             parts.append(answers)
             check_size(n_bytes := n_bytes + answers.message_bytes(), most_bytes)
         return Answers.join(parts)
 
-    def release(self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int = 0) -> None:
+    def release(
+        self,
+        name: str,
+        snapshot: Snapshot,
+        question: Question,
+        answers: Answers,
+        first_row: int = 0,
+    ) -> None:
         if self._audit and question.options.with_predictions:
             self._audit.record(name, snapshot, question, answers, first_row)

@@ -29,7 +29,11 @@ _HANDLERS: dict[tuple[bool, bool], Any] = {
     (True, True): grpc.stream_stream_rpc_method_handler,
 }
 _OPEN_TO_ALL = ("ServerLive", "ServerReady")
-_LOGGED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAVAILABLE)
+_LOGGED = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.UNAVAILABLE,
+)
 
 _log = logging.getLogger("nearvote.server")
 
@@ -42,7 +46,10 @@ class Handling:
 
     def handlers(self, service: Any, servicer: object) -> dict[str, Any]:
         """For each method of a service's descriptor. The servicer's methods take (request, call)."""
-        return {method.name: self._handler(method, getattr(servicer, method.name)) for method in service.methods}
+        return {
+            method.name: self._handler(method, getattr(servicer, method.name))
+            for method in service.methods
+        }
 
     def end_idle_streams(self, seconds: float) -> None:
         with self._lock:
@@ -60,7 +67,9 @@ class Handling:
             try:
                 return kind.FromString(content)
             except DecodeError:
-                raise InvalidInputError(f"the request is not a {method.input_type.name} message") from None
+                raise InvalidInputError(
+                    f"the request is not a {method.input_type.name} message"
+                ) from None
 
         def reply(content: bytes, context: Any) -> bytes:
             start = time.perf_counter()
@@ -76,7 +85,10 @@ class Handling:
             start, call, code = time.perf_counter(), None, grpc.StatusCode.CANCELLED
             try:
                 call = self._opened(Call(context, keys, is_stream=True))
-                answers = serve(map(decode, _received(contents, call)) if takes_stream else decode(contents), call)
+                answers = serve(
+                    map(decode, _received(contents, call)) if takes_stream else decode(contents),
+                    call,
+                )
                 for answer in answers if gives_stream else [answers]:
                     call.idle_since = time.monotonic()
                     yield answer.SerializeToString()
@@ -96,7 +108,9 @@ class Handling:
                 (answer,) = answers
                 return answer
 
-        return _HANDLERS[takes_stream, gives_stream](stream if gives_stream else upload if takes_stream else reply)
+        return _HANDLERS[takes_stream, gives_stream](
+            stream if gives_stream else upload if takes_stream else reply
+        )
 
     def _opened(self, call: Call) -> Call:
         with self._lock:
@@ -105,7 +119,9 @@ class Handling:
             self._streams.add(call)
         return call
 
-    def _abort(self, method: str, start: float, context: grpc.ServicerContext, error: Exception) -> NoReturn:
+    def _abort(
+        self, method: str, start: float, context: grpc.ServicerContext, error: Exception
+    ) -> NoReturn:
         message = str(error)[:600]  # It travels in a header, and those are limited.
         if isinstance(error, grpc.RpcError):
             code = grpc.StatusCode.CANCELLED
@@ -119,12 +135,23 @@ class Handling:
             code = UnavailableError.code
         else:  # Its text could hold a caller's values, so only its type and place are logged.
             place = "".join(traceback.format_tb(error.__traceback__))
-            _log.error("a call failed", extra={"method": method, "error": type(error).__name__, "traceback": place})
-            code, message = NearvoteError.code, f"the server failed with {type(error).__name__}; see its log"
+            _log.error(
+                "a call failed",
+                extra={"method": method, "error": type(error).__name__, "traceback": place},
+            )
+            code, message = (
+                NearvoteError.code,
+                f"the server failed with {type(error).__name__}; see its log",
+            )
         if code in _LOGGED:
-            _log.warning("a call was refused", extra={"method": method, "code": code.name, "peer": context.peer()})
+            _log.warning(
+                "a call was refused",
+                extra={"method": method, "code": code.name, "peer": context.peer()},
+            )
         self._timer(method, code).observe(time.perf_counter() - start)
-        traceback.clear_frames(error.__traceback__)  # A failed upload's rows go back to the budget at once.
+        traceback.clear_frames(
+            error.__traceback__
+        )  # A failed upload's rows go back to the budget at once.
         context.abort(code, message)
 
 

@@ -24,7 +24,9 @@ from .limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_ROWS
 _TYPES = {
     "BOOL": ("?", "bool"),
     **{f"INT{8 * size}": (f"<i{size}", "int64" if size == 8 else "int") for size in (1, 2, 4, 8)},
-    **{f"UINT{8 * size}": (f"<u{size}", "uint64" if size == 8 else "uint") for size in (1, 2, 4, 8)},
+    **{
+        f"UINT{8 * size}": (f"<u{size}", "uint64" if size == 8 else "uint") for size in (1, 2, 4, 8)
+    },
     **{f"FP{8 * size}": (f"<f{size}", "fp64" if size == 8 else "fp32") for size in (2, 4, 8)},
     "BYTES": ("O", "bytes"),
 }
@@ -55,16 +57,22 @@ class InferenceServicer:
     def _find(self, name: str, version: str) -> tuple[Model, Snapshot]:
         snapshot = (model := self._registry.get(name)).snapshot
         if version not in ("", str(snapshot.version)):
-            raise ModelNotFoundError(f"only the latest version is served, which is {snapshot.version}")
+            raise ModelNotFoundError(
+                f"only the latest version is served, which is {snapshot.version}"
+            )
         return model, snapshot
 
     def ModelMetadata(self, request: oip.ModelRequest, call: Call) -> oip.ModelMetadataResponse:
         snapshot = self._find(request.name, request.version)[1]
-        reply = oip.ModelMetadataResponse(name=request.name, versions=[str(snapshot.version)], platform="nearvote")
+        reply = oip.ModelMetadataResponse(
+            name=request.name, versions=[str(snapshot.version)], platform="nearvote"
+        )
         for name, feature in snapshot.definition.encoder.schema.features.items():
             datatype = "BYTES" if feature.role in ("category", "date") else "FP64"
             reply.inputs.add(
-                name=name or _MATRIX, datatype=datatype, shape=[-1, feature.width][: 1 + bool(feature.width)]
+                name=name or _MATRIX,
+                datatype=datatype,
+                shape=[-1, feature.width][: 1 + bool(feature.width)],
             )
         for name, (_, _, dtype, shape) in _outputs(snapshot).items():
             reply.outputs.add(name=name, datatype=_DATATYPES[dtype.kind], shape=shape)
@@ -77,10 +85,16 @@ class InferenceServicer:
             n for n in outputs if n.startswith("prediction")
         ]
         for name in set(wanted) - outputs.keys():
-            raise InvalidInputError(f"there is no output {name[:80]!r}; the model has {', '.join(outputs)}")
+            raise InvalidInputError(
+                f"there is no output {name[:80]!r}; the model has {', '.join(outputs)}"
+            )
         tables = {outputs[name][0] for name in wanted}
         overrides = {"k": request.parameters["k"].int64_param} if "k" in request.parameters else {}
-        options = Options(overrides, with_probabilities="probabilities" in tables, with_neighbors="neighbors" in tables)
+        options = Options(
+            overrides,
+            with_probabilities="probabilities" in tables,
+            with_neighbors="neighbors" in tables,
+        )
         question = Question(_read_inputs(request, snapshot), options)
         answers = self._desk.whole(model, snapshot, question, call, 4 * MAX_MESSAGE_BYTES)
         if answers.errors and "errors" not in tables:
@@ -118,7 +132,13 @@ def _outputs(snapshot: Snapshot) -> dict[str, tuple[str, str, np.dtype[Any], lis
 
 def _output(answers: Answers, table: str, column: str) -> Array:
     if table == "errors":
-        return np.array([answers.errors[r].reason if r in answers.errors else "" for r in range(answers.n_rows)], TEXT)
+        return np.array(
+            [
+                answers.errors[r].reason if r in answers.errors else ""
+                for r in range(answers.n_rows)
+            ],
+            TEXT,
+        )
     return (answers.arrays if table == "neighbors" else answers.tables[table])[column]
 
 
@@ -133,12 +153,20 @@ def _read_inputs(request: oip.ModelInferRequest, snapshot: Snapshot) -> Table:
     """Tensors are features, by name. A single one with another name is the whole matrix."""
     raws: list[Any] = list(request.raw_input_contents) or [None] * len(request.inputs)
     if not request.inputs or len(raws) != len(request.inputs):
-        raise InvalidInputError("there must be inputs, and raw contents for all of them or for none")
-    table = {tensor.name: _read_tensor(tensor, raw) for tensor, raw in zip(request.inputs, raws, strict=True)}
+        raise InvalidInputError(
+            "there must be inputs, and raw contents for all of them or for none"
+        )
+    table = {
+        tensor.name: _read_tensor(tensor, raw)
+        for tensor, raw in zip(request.inputs, raws, strict=True)
+    }
     if len(table) < len(raws):
         raise InvalidInputError("two inputs have the same name")
     count_rows(table.items())
-    is_matrix = len(table) == 1 and request.inputs[0].name not in snapshot.definition.encoder.schema.features
+    is_matrix = (
+        len(table) == 1
+        and request.inputs[0].name not in snapshot.definition.encoder.schema.features
+    )
     return {"": table[request.inputs[0].name]} if is_matrix else table
 
 
@@ -149,17 +177,31 @@ def _read_tensor(tensor: oip.Tensor, raw: bytes | None) -> Array:
         or len(shape) not in (1, 2)
         or not 0 <= min(shape) <= max(shape) <= MAX_MESSAGE_ROWS
     ):
-        raise InvalidInputError(f"{what} needs a known datatype, and one or two sizes of up to {MAX_MESSAGE_ROWS:,}")
+        raise InvalidInputError(
+            f"{what} needs a known datatype, and one or two sizes of up to {MAX_MESSAGE_ROWS:,}"
+        )
     dtype, field = _TYPES[tensor.datatype]
     try:
         cells: Any = getattr(tensor.contents, f"{field}_contents")
         if dtype == "O":
-            flat = np.array([word.decode() for word in (cells if raw is None else _split(raw, math.prod(shape)))], TEXT)
+            flat = np.array(
+                [
+                    word.decode()
+                    for word in (cells if raw is None else _split(raw, math.prod(shape)))
+                ],
+                TEXT,
+            )
         else:
-            flat = np.array(cells, dtype) if raw is None else np.frombuffer(raw, "u1" if dtype == "?" else dtype)
+            flat = (
+                np.array(cells, dtype)
+                if raw is None
+                else np.frombuffer(raw, "u1" if dtype == "?" else dtype)
+            )
         return as_array(flat.astype(dtype, copy=False).reshape(shape), what)
     except (ValueError, OverflowError):
-        raise InvalidInputError(f"the contents of {what} do not fit its datatype and shape") from None
+        raise InvalidInputError(
+            f"the contents of {what} do not fit its datatype and shape"
+        ) from None
 
 
 def _split(raw: bytes, count: int) -> list[bytes]:

@@ -12,9 +12,15 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.calls = Histogram(
-            "nearvote_call_seconds", "Time in the handler.", ["method", "code"], registry=registry, buckets=_SECONDS
+            "nearvote_call_seconds",
+            "Time in the handler.",
+            ["method", "code"],
+            registry=registry,
+            buckets=_SECONDS,
         )
-        self.waiting = Gauge("nearvote_waiting_calls", "Calls queued for a search.", ["lane"], registry=registry)
+        self.waiting = Gauge(
+            "nearvote_waiting_calls", "Calls queued for a search.", ["lane"], registry=registry
+        )
         self.batch_rows = Histogram(
             "nearvote_batch_rows",
             "Rows in a batch of small calls.",
@@ -22,7 +28,15 @@ class Metrics:
             buckets=[2**i for i in range(10)],
         )
         self.searched = Counter("nearvote_searched_rows", "Query rows searched.", registry=registry)
-        self.verified = Counter("nearvote_verified_rows", "Float64 distances computed for them.", registry=registry)
-        held = Gauge("nearvote_memory_used_bytes", "Host memory held by models and uploads.", registry=registry)
+        self.verified = Counter(
+            "nearvote_verified_rows", "Float64 distances computed for them.", registry=registry
+        )
+        held = Gauge(
+            "nearvote_memory_used_bytes",
+            "Host memory held by models and uploads.",
+            registry=registry,
+        )
         held.set_function(lambda: budget.used_bytes)
-        Gauge("nearvote_memory_budget_bytes", "The most that they may hold.", registry=registry).set(budget.total_bytes)
+        Gauge(
+            "nearvote_memory_budget_bytes", "The most that they may hold.", registry=registry
+        ).set(budget.total_bytes)

@@ -35,7 +35,9 @@ def whole_upload(messages: Iterator[Any]) -> Iterator[Any]:
         yield message
         if message.last:
             return
-    raise InvalidInputError("the upload ended before a message with `last` set, so nothing was changed")
+    raise InvalidInputError(
+        "the upload ended before a message with `last` set, so nothing was changed"
+    )
 
 
 def set_fields(message: Any) -> dict[str, Any]:
@@ -47,14 +49,23 @@ def read_overrides(settings: pb.Settings) -> dict[str, Any]:
 
 
 def read_geometry(message: pb.FitHeader | pb.ConfigureRequest) -> dict[str, Any]:
-    return {name: value for name, value in set_fields(message).items() if name in ("metric", "p", "scale", "pca")}
+    return {
+        name: value
+        for name, value in set_fields(message).items()
+        if name in ("metric", "p", "scale", "pca")
+    }
 
 
 def read_recipe(header: pb.FitHeader) -> Recipe:
     geometry = read_geometry(header)
     geometry.update(features=list(header.features), categories=list(header.categories))
     geometry.update(feature_weights=dict(header.feature_weights))
-    return Recipe(Settings(**read_overrides(header.settings)), Geometry(**geometry), header.task, header.k_rule)
+    return Recipe(
+        Settings(**read_overrides(header.settings)),
+        Geometry(**geometry),
+        header.task,
+        header.k_rule,
+    )
 
 
 def read_validation(message: pb.Validation, held_out: Upload) -> Validation:
@@ -83,8 +94,14 @@ def _check_rows(n_rows: int) -> None:
 
 
 def add_rows(upload: Upload, rows: pb.TrainingRows) -> None:
-    arrays = {name: bounded_array(given) for name, given in set_fields(rows).items() if isinstance(given, data.Array)}
-    features, targets, attributes = map(bounded_table, (rows.features, rows.targets, rows.attributes))
+    arrays = {
+        name: bounded_array(given)
+        for name, given in set_fields(rows).items()
+        if isinstance(given, data.Array)
+    }
+    features, targets, attributes = map(
+        bounded_table, (rows.features, rows.targets, rows.attributes)
+    )
     if ROW_WEIGHT in attributes:
         raise InvalidInputError("an attribute has no name")
     attributes |= {ROW_WEIGHT: arrays["weights"]} if "weights" in arrays else {}
@@ -93,11 +110,15 @@ def add_rows(upload: Upload, rows: pb.TrainingRows) -> None:
 
 def read_question(query: pb.Query, schema: Schema, with_predictions: bool) -> Question:
     fields = set_fields(query)
-    if len(fields.keys() & ("table", "rows", "ids")) != 1 or not (query.table.columns or "table" not in fields):
+    if len(fields.keys() & ("table", "rows", "ids")) != 1 or not (
+        query.table.columns or "table" not in fields
+    ):
         raise InvalidInputError("a query needs its rows in one of `table`, `rows` and `ids`")
     if "rows" in fields:
         rows, faults = _read_plain_rows(query, schema)
-        return Question(rows, _read_options(fields, with_predictions), _read_conditions(query), faults)
+        return Question(
+            rows, _read_options(fields, with_predictions), _read_conditions(query), faults
+        )
     return Question(
         bounded_table(fields["table"]) if "table" in fields else bounded_array(fields["ids"]),
         _read_options(fields, with_predictions),
@@ -107,7 +128,10 @@ def read_question(query: pb.Query, schema: Schema, with_predictions: bool) -> Qu
 
 
 def _read_options(fields: dict[str, Any], with_predictions: bool) -> Options:
-    options = {name: fields[name] for name in fields.keys() & (_OPTIONS if with_predictions else ("radius",))}
+    options = {
+        name: fields[name]
+        for name in fields.keys() & (_OPTIONS if with_predictions else ("radius",))
+    }
     if "quantiles" in options:
         options["quantiles"] = tuple(options["quantiles"])
     if "explain" in options:
@@ -119,7 +143,9 @@ def _read_options(fields: dict[str, Any], with_predictions: bool) -> Options:
 
 def _read_conditions(query: pb.Query) -> Conditions:
     conditions: Conditions = {
-        condition.column: {name: read_array(a) for name, a in set_fields(condition).items() if name != "column"}
+        condition.column: {
+            name: read_array(a) for name, a in set_fields(condition).items() if name != "column"
+        }
         for condition in query.where
     }
     if len(conditions) < len(query.where):
@@ -138,14 +164,20 @@ def _read_plain_rows(query: pb.Query, schema: Schema) -> Parsed:
         if "" in schema.features:
             raise InvalidInputError("the model is a bare matrix, so the rows need `values`")
         widths = {name: feature.width for name, feature in schema.features.items()}
-        return as_features([{name: _cell(v) for name, v in row.fields.fields.items()} for row in query.rows], widths)
+        return as_features(
+            [{name: _cell(v) for name, v in row.fields.fields.items()} for row in query.rows],
+            widths,
+        )
     rows = [list(map(_cell, row.values.values)) for row in query.rows]
     faults = {
         i: f"the model has {width} features, and the row has {len(row)}"
         for i, row in enumerate(rows)
         if len(row) != width
     }
-    return Parsed(as_features([[None] * width if i in faults else row for i, row in enumerate(rows)]).table, faults)
+    return Parsed(
+        as_features([[None] * width if i in faults else row for i, row in enumerate(rows)]).table,
+        faults,
+    )
 
 
 def _cell(value: struct_pb2.Value) -> Any:

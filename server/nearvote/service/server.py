@@ -53,7 +53,9 @@ class ServerOptions:
 class Server:
     """Serves from the moment it is made. It owns the registry, and closes it."""
 
-    def __init__(self, registry: Registry, address: str = "127.0.0.1:0", options: ServerOptions | None = None) -> None:
+    def __init__(
+        self, registry: Registry, address: str = "127.0.0.1:0", options: ServerOptions | None = None
+    ) -> None:
         self.registry, self.metrics = registry, Metrics(registry.budget)
         self._stopping, self._health = threading.Event(), health.HealthServicer()
         with ExitStack() as cleanup:
@@ -66,11 +68,15 @@ class Server:
             self.address = self._listen(address, options.access)
             self._server.start()
             self._cleanup = cleanup.pop_all()
-        threading.Thread(target=self._watch, args=(options.idle_seconds,), name="nearvote-idle", daemon=True).start()
+        threading.Thread(
+            target=self._watch, args=(options.idle_seconds,), name="nearvote-idle", daemon=True
+        ).start()
 
     def _add_services(self, options: ServerOptions) -> Handling:
         handling = Handling(options.access.keys(), self.metrics, self._stop_being_ready)
-        desk = Desk(Batcher(self.metrics), AuditLog(options.audit_log) if options.audit_log else None)
+        desk = Desk(
+            Batcher(self.metrics), AuditLog(options.audit_log) if options.audit_log else None
+        )
         self._is_ready = True
         inference = InferenceServicer(self.registry, desk, lambda: self._is_ready)
         services = {
@@ -93,7 +99,9 @@ class Server:
                 options.metrics_port, options.metrics_host, self.metrics.registry
             )
         except OSError as error:
-            raise UnavailableError(f"cannot serve metrics on port {options.metrics_port}: {error.strerror}") from None
+            raise UnavailableError(
+                f"cannot serve metrics on port {options.metrics_port}: {error.strerror}"
+            ) from None
         cleanup.callback(http.server_close)
         cleanup.callback(http.shutdown)
         return http.server_port
@@ -107,7 +115,10 @@ class Server:
                 else self._server.add_insecure_port(address)
             )
         except RuntimeError:
-            causes = "is another server using it" + ", or are the certificate and its key wrong" * bool(credentials)
+            causes = (
+                "is another server using it"
+                + ", or are the certificate and its key wrong" * bool(credentials)
+            )
             raise UnavailableError(f"cannot listen on {address}: {causes}?") from None
         return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
 

@@ -31,12 +31,18 @@ class Servicer:
     def Fit(self, requests: Iterator[pb.FitRequest], call: Call) -> pb.ModelInfo:
         call.require(WRITE)
         registry, first = self._registry, next(messages := whole_upload(requests))
-        header, recipe, upload = first.header, reading.read_recipe(first.header), registry.builder.upload()
+        header, recipe, upload = (
+            first.header,
+            reading.read_recipe(first.header),
+            registry.builder.upload(),
+        )
         if registry.admit_fit(header.model, header.request_id, header.replace):
             for message in chain([first], messages):
                 add_rows(upload, message.rows)
             search = self._desk.batcher.paced(header.model, call)
-            model = registry.fit(header.model, upload, recipe, header.request_id, header.replace, search)
+            model = registry.fit(
+                header.model, upload, recipe, header.request_id, header.replace, search
+            )
         else:
             model = registry.get(header.model)
         return writing.model_info(header.model, model, registry.backend.name)
@@ -77,9 +83,13 @@ class Servicer:
         return self._answer_each(queries, call, with_predictions=False)
 
     def _answer_once(self, query: pb.Query, call: Call, with_predictions: bool) -> pb.Answer:
-        self._desk.batcher.check_room(call)  # Before the rows are read, so that a refusal costs little.
+        self._desk.batcher.check_room(
+            call
+        )  # Before the rows are read, so that a refusal costs little.
         snapshot = (model := self._registry.get(query.model)).snapshot
-        question = reading.read_question(query, snapshot.definition.encoder.schema, with_predictions)
+        question = reading.read_question(
+            query, snapshot.definition.encoder.schema, with_predictions
+        )
         answers = self._desk.whole(model, snapshot, question, call, MAX_UNARY_ANSWER_BYTES)
         self._desk.release(query.model, snapshot, question, answers)
         message = writing.answer_message(answers, snapshot, 0, writing.is_plain(query))
@@ -88,7 +98,9 @@ class Servicer:
         message.last = True
         return message
 
-    def _answer_each(self, queries: Iterable[pb.Query], call: Call, with_predictions: bool) -> Iterator[pb.Answer]:
+    def _answer_each(
+        self, queries: Iterable[pb.Query], call: Call, with_predictions: bool
+    ) -> Iterator[pb.Answer]:
         queries = iter(queries)
         for first in queries:
             yield from self._answer_batch(first, queries, call, with_predictions)
@@ -98,18 +110,24 @@ class Servicer:
     ) -> Iterator[pb.Answer]:
         snapshot, first_row = (model := self._registry.get(first.model)).snapshot, 0
         for query in chain([first], following):
-            question = reading.read_question(query, snapshot.definition.encoder.schema, with_predictions)
+            question = reading.read_question(
+                query, snapshot.definition.encoder.schema, with_predictions
+            )
             end = first_row + question.n_rows
             for answers in self._desk.answers(model, snapshot, question, call):
                 self._desk.release(first.model, snapshot, question, answers, first_row)
-                for message in writing.answer_messages(answers, snapshot, first_row, writing.is_plain(query)):
+                for message in writing.answer_messages(
+                    answers, snapshot, first_row, writing.is_plain(query)
+                ):
                     message.last = not query.more and message.first_row + message.rows == end
                     yield message
                 first_row += answers.n_rows
             if not query.more:
                 return
 
-    def Distances(self, requests: Iterator[pb.DistancesRequest], call: Call) -> Iterator[pb.DistanceBlock]:
+    def Distances(
+        self, requests: Iterator[pb.DistancesRequest], call: Call
+    ) -> Iterator[pb.DistanceBlock]:
         call.require(READ)
         if (first := next(requests, None)) is None:
             return
@@ -120,9 +138,13 @@ class Servicer:
                 raise InvalidInputError("the ids must come before the first table")
             ids.add(request)
             if request.HasField("table"):
-                places = places or distance_columns(snapshot, model.as_ids(ids.joined()) if ids.chunks else None)
+                places = places or distance_columns(
+                    snapshot, model.as_ids(ids.joined()) if ids.chunks else None
+                )
                 offset = n_rows
-                for block in distance_blocks(snapshot, reading.bounded_table(request.table), places):
+                for block in distance_blocks(
+                    snapshot, reading.bounded_table(request.table), places
+                ):
                     n_rows = offset + block.first_row + len(block.distances)
                     yield writing.distance_message(block, snapshot, places, offset)
 
@@ -131,7 +153,9 @@ class Servicer:
         snapshot = (model := self._registry.get(request.model)).snapshot
         snapshot.require_rows()
         if request.HasField("ids"):
-            return writing.row_messages(snapshot, snapshot.require(model.as_ids(read_array(request.ids))))
+            return writing.row_messages(
+                snapshot, snapshot.require(model.as_ids(read_array(request.ids)))
+            )
         return writing.row_messages(snapshot, snapshot.sample(request.sample, request.seed))
 
     def Tune(self, requests: Iterator[pb.AssessRequest], call: Call) -> Iterator[pb.Assessment]:
@@ -140,7 +164,9 @@ class Servicer:
     def Evaluate(self, requests: Iterator[pb.AssessRequest], call: Call) -> Iterator[pb.Assessment]:
         return self._assess(requests, call, is_tuning=False)
 
-    def _assess(self, requests: Iterator[pb.AssessRequest], call: Call, is_tuning: bool) -> Iterator[pb.Assessment]:
+    def _assess(
+        self, requests: Iterator[pb.AssessRequest], call: Call, is_tuning: bool
+    ) -> Iterator[pb.Assessment]:
         call.require(READ)
         first = next(messages := whole_upload(requests))
         model, held_out = self._registry.get(first.model), Upload(self._registry.budget)
@@ -150,19 +176,32 @@ class Servicer:
         settings = replace(snapshot.definition.settings, **overrides)
         if "class_weights" in overrides:
             snapshot.check_class_weights(settings)
-        common = snapshot, settings, first.target, reading.read_validation(first.validation, held_out)
+        common = (
+            snapshot,
+            settings,
+            first.target,
+            reading.read_validation(first.validation, held_out),
+        )
         search = self._desk.batcher.paced(model, call)
         grid = Grid(first.k, first.weights, first.metrics, first.scales, first.scoring)
-        for step in tune(*common, grid, self._registry.builder, search) if is_tuning else evaluate(*common, search):
+        for step in (
+            tune(*common, grid, self._registry.builder, search)
+            if is_tuning
+            else evaluate(*common, search)
+        ):
             yield from writing.assessment_messages(step)
 
     def ListModels(self, _: pb.ListModelsRequest, call: Call) -> Iterator[pb.ModelInfo]:
         backend = self._registry.backend.name
-        return (writing.model_info(name, model, backend) for name, model in self._registry.all().items())
+        return (
+            writing.model_info(name, model, backend) for name, model in self._registry.all().items()
+        )
 
     def DescribeModel(self, request: pb.DescribeModelRequest, call: Call) -> pb.ModelInfo:
         model = self._registry.get(request.model)
-        return writing.model_info(request.model, model, self._registry.backend.name, request.with_classes)
+        return writing.model_info(
+            request.model, model, self._registry.backend.name, request.with_classes
+        )
 
     def DropModel(self, request: pb.DropModelRequest, call: Call) -> pb.DropModelResponse:
         call.require(WRITE)

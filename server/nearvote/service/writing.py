@@ -32,7 +32,10 @@ _PLAIN_ROW_BYTES = 256
 
 def _write_errors(message: Any, errors: dict[int, RowError], offset: int) -> None:
     for row, error in errors.items():
-        kinds = {"no_neighbors": type(error) is NoNeighborsError, "abstained": type(error) is AbstainedError}
+        kinds = {
+            "no_neighbors": type(error) is NoNeighborsError,
+            "abstained": type(error) is AbstainedError,
+        }
         message.errors.add(row=offset + row, message=error.reason, **kinds)
 
 
@@ -40,15 +43,22 @@ def is_plain(query: pb.Query) -> bool:
     return bool(query.rows) and not query.HasField("explain")
 
 
-def answer_messages(answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool) -> Iterator[pb.Answer]:
+def answer_messages(
+    answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool
+) -> Iterator[pb.Answer]:
     extra_bytes = _ERROR_BYTES * bool(answers.errors) + _PLAIN_ROW_BYTES * is_plain
     for rows in (pieces := cut(answers.n_rows, answers.all_arrays(), extra_bytes)):
         yield answer_message(
-            answers.take(rows) if len(pieces) > 1 else answers, snapshot, first_row + rows.start, is_plain
+            answers.take(rows) if len(pieces) > 1 else answers,
+            snapshot,
+            first_row + rows.start,
+            is_plain,
         )
 
 
-def answer_message(answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool) -> pb.Answer:
+def answer_message(
+    answers: Answers, snapshot: Snapshot, first_row: int, is_plain: bool
+) -> pb.Answer:
     message = pb.Answer(version=snapshot.version, first_row=first_row, rows=answers.n_rows)
     _write_errors(message, answers.errors, first_row)
     if is_plain:
@@ -58,7 +68,11 @@ def answer_message(answers: Answers, snapshot: Snapshot, first_row: int, is_plai
         write_table(getattr(message, name), table, may_be_missing=name.endswith("_values"))
     for name, array in answers.arrays.items():
         write_array(getattr(message, name), array)
-    for name in (answers.tables.get("probabilities") or answers.tables.get("sets", {})) if first_row == 0 else ():
+    for name in (
+        (answers.tables.get("probabilities") or answers.tables.get("sets", {}))
+        if first_row == 0
+        else ()
+    ):
         write_array(message.classes.add(name=name).values, snapshot.classes[name].labels)
     return message
 
@@ -74,18 +88,24 @@ def _plain_answer(answers: Answers, snapshot: Snapshot, row: int) -> pb.PlainAns
     for kind in ("missing", "unseen"):
         getattr(plain, kind).extend(name for name, is_flagged in cells(kind).items() if is_flagged)
     for name, value in cells("predictions").items():
-        prediction = plain.predictions.add(target=name, value=_cell(value), tied=bool(cells("tied").get(name)))
+        prediction = plain.predictions.add(
+            target=name, value=_cell(value), tied=bool(cells("tied").get(name))
+        )
         prediction.quantiles.extend(cells("quantiles").get(name, ()))
         prediction.interval.extend(cells("intervals").get(name, ()))
         if (members := cells("sets").get(name)) is not None:
             prediction.set.extend(map(_cell, snapshot.classes[name].labels[members]))
         if (shares := cells("probabilities").get(name)) is not None:
-            for label, share in zip(snapshot.classes[name].labels[shares > 0], shares[shares > 0], strict=True):
+            for label, share in zip(
+                snapshot.classes[name].labels[shares > 0], shares[shares > 0], strict=True
+            ):
                 prediction.probabilities.add(label=_cell(label), probability=share)
     if "novelty" in answers.arrays:
         plain.novelty = answers.arrays["novelty"][row]
     if "ids" in answers.arrays:
-        for distance, neighbor in zip(answers.arrays["distances"][row], answers.arrays["ids"][row], strict=True):
+        for distance, neighbor in zip(
+            answers.arrays["distances"][row], answers.arrays["ids"][row], strict=True
+        ):
             if distance < np.inf:
                 plain.neighbors.add(id=_cell(neighbor), distance=distance)
     return plain
@@ -98,10 +118,15 @@ def _cell(value: Any) -> data.Cell:
     return data.Cell(**{kind: value.item()})
 
 
-def distance_message(block: DistanceBlock, snapshot: Snapshot, places: Places, offset: int) -> pb.DistanceBlock:
+def distance_message(
+    block: DistanceBlock, snapshot: Snapshot, places: Places, offset: int
+) -> pb.DistanceBlock:
     first_row, columns = offset + block.first_row, block.columns
     message = pb.DistanceBlock(
-        version=snapshot.version, first_row=first_row, first_column=columns.start, columns=len(places.rows)
+        version=snapshot.version,
+        first_row=first_row,
+        first_column=columns.start,
+        columns=len(places.rows),
     )
     write_array(message.distances, block.distances)
     _write_errors(message, block.errors, first_row)
@@ -112,14 +137,23 @@ def distance_message(block: DistanceBlock, snapshot: Snapshot, places: Places, o
 
 def row_messages(snapshot: Snapshot, places: Places) -> Iterator[pb.TrainingRows]:
     definition = snapshot.definition
-    for rows in steps(len(places.rows), CHUNK_BYTES // (16 * (len(definition.space.shares) + len(definition.fields)))):
-        values, codes, tags = (snapshot.at(places.take(rows), part) for part in ("values", "codes", "tags"))
+    for rows in steps(
+        len(places.rows),
+        CHUNK_BYTES // (16 * (len(definition.space.shares) + len(definition.fields))),
+    ):
+        values, codes, tags = (
+            snapshot.at(places.take(rows), part) for part in ("values", "codes", "tags")
+        )
         message = pb.TrainingRows()
         write_table(message.features, definition.encoder.decode(values, codes), may_be_missing=True)
         write_array(message.ids, snapshot.ids_at(places.take(rows)))
         for column, field in enumerate(definition.fields):
             table = message.targets if field.task else message.attributes
-            array = table.columns.add(name=field.name).values if field.task or field.name else message.weights
+            array = (
+                table.columns.add(name=field.name).values
+                if field.task or field.name
+                else message.weights
+            )
             write_array(array, field.decode(tags[:, column]))
         yield message
 
@@ -135,7 +169,9 @@ def assessment_messages(step: float | Assessment) -> Iterator[pb.Assessment]:
             yield message
 
 
-def model_info(name: str, model: Model | NearvoteError, backend: str, with_classes: bool = False) -> pb.ModelInfo:
+def model_info(
+    name: str, model: Model | NearvoteError, backend: str, with_classes: bool = False
+) -> pb.ModelInfo:
     if isinstance(model, NearvoteError):
         return pb.ModelInfo(name=name, error=str(model))
     snapshot = model.snapshot
@@ -146,7 +182,9 @@ def model_info(name: str, model: Model | NearvoteError, backend: str, with_class
         version=snapshot.version,
         rows=snapshot.n_rows,
         features=[
-            pb.ModelInfo.Feature(name=f.name, width=f.width, role=f.role, categories=sizes.get(f.name, 0))
+            pb.ModelInfo.Feature(
+                name=f.name, width=f.width, role=f.role, categories=sizes.get(f.name, 0)
+            )
             for f in encoder.schema.columns
         ],
         id_type=DATA_TYPES[KINDS[definition.id_kind]],

@@ -20,7 +20,11 @@ def writing() -> Iterator[None]:
         yield
     except NearvoteError:
         raise
-    except Exception as error:  # Lance raises OSError, ValueError or RuntimeError for the same cause.
-        if any(cause in str(error) for cause in ("No space left", "quota exceeded", "File too large")):
+    except (
+        Exception
+    ) as error:  # Lance raises OSError, ValueError or RuntimeError for the same cause.
+        if any(
+            cause in str(error) for cause in ("No space left", "quota exceeded", "File too large")
+        ):
             raise ResourceError("the disk is full, so the write was not made") from error
         raise UnavailableError(f"the storage failed: {error}") from error

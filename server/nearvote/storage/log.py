@@ -47,9 +47,14 @@ class ModelLog:
             pa.field("json", pa.large_string()),
             pa.field("values", pa.large_binary(), metadata={"lance-encoding:compression": "none"}),
             pa.field("id", _arrow_type(rows.ids)),
-            *(pa.field(f"column_{i}", _arrow_type(column)) for i, column in enumerate(rows.columns)),
+            *(
+                pa.field(f"column_{i}", _arrow_type(column))
+                for i, column in enumerate(rows.columns)
+            ),
         ]
-        schema = pa.schema(fields, {"file_rows": str(file_rows), "n_values": str(rows.values.shape[1])})
+        schema = pa.schema(
+            fields, {"file_rows": str(file_rows), "n_values": str(rows.values.shape[1])}
+        )
         with writing():
             dataset = _write(uri, schema, _entries(schema, first, 0), file_rows, "create")
         return cls(uri, dataset, _count_entries(first))
@@ -62,7 +67,9 @@ class ModelLog:
         """When this returns the commit is on disk. When it raises, the commit is not."""
         with self._lock, writing():
             if not self._is_sound:
-                raise UnavailableError("the storage failed during an earlier write; restart the server")
+                raise UnavailableError(
+                    "the storage failed during an earlier write; restart the server"
+                )
             first, schema = self._next_entry, self._dataset.schema
             try:
                 entries = _entries(schema, commit, first)
@@ -84,26 +91,37 @@ class ModelLog:
         """The live rows. Without values, their matrices have no columns."""
         entries, sequence, widths, is_current = _survey(self._dataset)
         self._next_entry = int(entries.max()) + 1
-        table = self._dataset.to_table([name for name in self._dataset.schema.names[3:] if name != "values"])
+        table = self._dataset.to_table(
+            [name for name in self._dataset.schema.names[3:] if name != "values"]
+        )
         texts = np.flatnonzero(is_current & (sequence < 0))
-        notes = dict(zip((-1 - sequence[texts]).tolist(), table["json"].take(texts).to_pylist(), strict=True))
+        notes = dict(
+            zip((-1 - sequence[texts]).tolist(), table["json"].take(texts).to_pylist(), strict=True)
+        )
         parts = []
         for width in np.unique(widths[is_current & (widths > 0)]).tolist():
             members = np.flatnonzero(is_current & (widths == width))
             members = members[np.argsort(sequence[members])]
             ids, *columns = (column.take(members).to_numpy() for column in table.columns[1:])
-            parts.append(Records(sequence[members], ids, np.empty((len(members), 0), f"<f{width}"), columns))
+            parts.append(
+                Records(sequence[members], ids, np.empty((len(members), 0), f"<f{width}"), columns)
+            )
         del table
         if with_values:
             parts = [
-                replace(p, values=self.read_values(p.sequence, p.values.itemsize, self._next_entry)[0]) for p in parts
+                replace(
+                    p, values=self.read_values(p.sequence, p.values.itemsize, self._next_entry)[0]
+                )
+                for p in parts
             ]
         definition = json.loads(notes.pop(0))
         return Stored(definition, {v: json.loads(notes[v]) for v in sorted(notes)}, parts)
 
     def read_values(self, sequence: Array, width: int, next_entry: int) -> tuple[Array, Array]:
         """The values that these rows had before that entry, each read straight into its place, and which were found."""
-        values = np.empty((len(sequence), int(self._dataset.schema.metadata[b"n_values"])), f"<f{width}")
+        values = np.empty(
+            (len(sequence), int(self._dataset.schema.metadata[b"n_values"])), f"<f{width}"
+        )
         latest = np.full(len(sequence), -1)
         for batch in self._dataset.to_batches(
             ["entry", "sequence", "values"],
@@ -127,7 +145,9 @@ class ModelLog:
         with writing():
             dataset = self._own_handle()
             entries, sequence, widths, is_current = _survey(dataset)
-            is_needed = is_current & ((widths > 0) | (sequence == _DEFINITION) | (sequence <= -1 - oldest_note))
+            is_needed = is_current & (
+                (widths > 0) | (sequence == _DEFINITION) | (sequence <= -1 - oldest_note)
+            )
             if not is_needed.all():
                 obsolete = pa.table({"entry": entries[~is_needed]})
                 dataset.merge_insert("entry").when_matched_delete().execute(obsolete)
@@ -140,7 +160,11 @@ class ModelLog:
         with self._stillness, writing():
             dataset = self._own_handle()
             files = [part.metadata for part in dataset.get_fragments()]
-            holed = [file.id for file in files if file.deletion_file and file.physical_rows > self._file_rows // 8]
+            holed = [
+                file.id
+                for file in files
+                if file.deletion_file and file.physical_rows > self._file_rows // 8
+            ]
             left = holed[_FILES_PER_STEP:] if rewrite_holes else holed
             dataset.optimize.compact_files(
                 target_rows_per_fragment=self._file_rows // 2,
@@ -199,7 +223,10 @@ def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
             "width": np.full(count, width),
         }
         first_entry += count
-        arrays = [pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type) for f in schema]
+        arrays = [
+            pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type)
+            for f in schema
+        ]
         return pa.record_batch(arrays, schema=schema)
 
     for records in commit.written:
@@ -216,11 +243,15 @@ def _entries(schema: Any, commit: Commit, first_entry: int) -> Iterator[Any]:
             yield batch(part.sequence, part.values.itemsize, id=part.ids, values=cells, **columns)
     if len(commit.deleted):
         yield batch(commit.deleted, 0)
-    texts = {-1 - commit.version: commit.note} | ({_DEFINITION: commit.definition} if commit.definition else {})
+    texts = {-1 - commit.version: commit.note} | (
+        {_DEFINITION: commit.definition} if commit.definition else {}
+    )
     yield batch(np.array(list(texts)), 0, json=[json.dumps(text) for text in texts.values()])
 
 
 def _matrix(cells: Any, like: Array) -> Array:
     _, offsets, content = cells.buffers()
-    first, last = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]].tolist()
+    first, last = np.frombuffer(offsets, np.int64)[
+        [cells.offset, cells.offset + len(cells)]
+    ].tolist()
     return np.frombuffer(content[first:last], like.dtype).reshape(len(cells), like.shape[1])

@@ -60,7 +60,9 @@ class Lease:
 
     def check(self) -> None:
         if time.time() > self._held_until:
-            raise UnavailableError(f"this server's lease on {self._location} has lapsed, so it cannot write")
+            raise UnavailableError(
+                f"this server's lease on {self._location} has lapsed, so it cannot write"
+            )
 
     def release(self) -> None:
         self._released.set()
@@ -76,7 +78,9 @@ class Lease:
     def _write(self) -> None:
         expires = time.time() + _LEASE_SECONDS
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, _LEASE)).write_text(json.dumps({"owner": self._name, "expires": expires}))
+            (path := Path(folder, _LEASE)).write_text(
+                json.dumps({"owner": self._name, "expires": expires})
+            )
             self._files.upload_file(path, _LEASE)
         self._held_until = expires - _RENEW_SECONDS
 

@@ -25,14 +25,18 @@ class Records:
         return len(self.sequence)
 
     def __getitem__(self, rows: slice | Array) -> "Records":
-        return Records(self.sequence[rows], self.ids[rows], self.values[rows], [c[rows] for c in self.columns])
+        return Records(
+            self.sequence[rows], self.ids[rows], self.values[rows], [c[rows] for c in self.columns]
+        )
 
 
 def join(parts: list[Records]) -> Records:
     """In order of sequence number. One part that is in order is not copied."""
     joined = parts[0]
     if len(parts) > 1:
-        columns = zip(*((part.sequence, part.ids, part.values, *part.columns) for part in parts), strict=True)
+        columns = zip(
+            *((part.sequence, part.ids, part.values, *part.columns) for part in parts), strict=True
+        )
         sequence, ids, values, *rest = map(np.concatenate, columns)
         joined = Records(sequence, ids, values, rest)
     return joined if (np.diff(joined.sequence) > 0).all() else joined[np.argsort(joined.sequence)]

@@ -39,7 +39,11 @@ class Store:
             if self.folder is not None:
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self._files = LanceFileSession(self._root, OPTIONS)
-            self.owner = Lease(self._files, self._root) if self.folder is None else DirectoryLock(self.folder)
+            self.owner = (
+                Lease(self._files, self._root)
+                if self.folder is None
+                else DirectoryLock(self.folder)
+            )
         except (OSError, ValueError) as error:
             raise UnavailableError(f"cannot use {self._root} for data: {error}") from error
         self.models: dict[str, str] = {}
@@ -54,13 +58,19 @@ class Store:
 
     def _recover(self) -> None:
         # Lance's own listing leaves out the temporary files of an interrupted local write.
-        paths = self._files.list("models") if self.folder is None else map(str, self.folder.glob("models/*"))
+        paths = (
+            self._files.list("models")
+            if self.folder is None
+            else map(str, self.folder.glob("models/*"))
+        )
         found = (re.search(r"models/([0-9a-f]{32})\.lance(/[^/]+/[^/]+)?$", path) for path in paths)
         keys = {match[1] for match in found if match}
         if any(path.endswith(".manifest") for path in self._files.list(_CATALOGUE)):
             self.models, self.requests = self._read_catalogue()
         elif keys:
-            raise DamagedModelError(f"{self._root} has models but no {_CATALOGUE}; restore that from a backup")
+            raise DamagedModelError(
+                f"{self._root} has models but no {_CATALOGUE}; restore that from a backup"
+            )
         else:
             self.save({}, {})
         for key in keys:
@@ -68,7 +78,11 @@ class Store:
 
     def _read_catalogue(self) -> tuple[dict[str, str], dict[str, float]]:
         try:
-            (row,) = lance.dataset(f"{self._root}/{_CATALOGUE}", storage_options=OPTIONS).to_table().to_pylist()
+            (row,) = (
+                lance.dataset(f"{self._root}/{_CATALOGUE}", storage_options=OPTIONS)
+                .to_table()
+                .to_pylist()
+            )
             if row["format"] <= FORMAT_VERSION:
                 return json.loads(row["models"]), json.loads(row["requests"])
         except Exception as error:
@@ -81,14 +95,20 @@ class Store:
     def save(self, models: dict[str, str], requests: dict[str, float]) -> None:
         """Replace the catalogue, in one atomic step."""
         self.owner.check()
-        row = {"format": FORMAT_VERSION, "models": json.dumps(models), "requests": json.dumps(requests)}
+        row = {
+            "format": FORMAT_VERSION,
+            "models": json.dumps(models),
+            "requests": json.dumps(requests),
+        }
         options: dict[str, Any] = {"data_storage_version": FILE_FORMAT, "storage_options": OPTIONS}
         uri, before = f"{self._root}/{_CATALOGUE}", self.models
         # Until it is known which catalogue is on disk, no log that either names may be discarded.
         self.models = {key: key for key in (*before.values(), *models.values())}
         with writing():
             try:
-                dataset = lance.write_dataset(pa.Table.from_pylist([row]), uri, mode="overwrite", **options)
+                dataset = lance.write_dataset(
+                    pa.Table.from_pylist([row]), uri, mode="overwrite", **options
+                )
             except Exception:
                 self.models, self.requests = self._read_catalogue()
                 if (self.models, self.requests) != (models, requests):

@@ -37,7 +37,9 @@ def compiled(module, architecture):
         "--ptxas-options=-v",
     ]  # CuPy adds -ftz.
     _, program = nvrtc.nvrtcCreateProgram(SOURCES[module].encode(), b"module.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+    (status,) = nvrtc.nvrtcCompileProgram(
+        program, len(options), [option.encode() for option in options]
+    )
     log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode()
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
     ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).decode()
@@ -63,7 +65,9 @@ def test_compiles_with_no_spills_or_warnings(module, architecture):
     assert len(usage) >= SOURCES[module].count("__global__")
     assert set(usage) == {("0", "0")}, log
     assert "warning" not in log
-    assert "double" in module or "cvt.f64.f32" in ptx, "float32 subnormals must be widened without flushing"
+    assert "double" in module or "cvt.f64.f32" in ptx, (
+        "float32 subnormals must be widened without flushing"
+    )
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90])
@@ -72,7 +76,9 @@ def test_the_int8_screen_uses_tensor_cores_and_wide_loads(architecture, tmp_path
     for size in (16, 64, 128):
         code = kernels[f"screen_int8_{size}"]
         assert ("IMMA.8816" if architecture == 75 else "IMMA.16832") in code
-        assert re.search(r"LDG\.E\.NA\.128", code), "row codes must come 16 bytes at a time, past L1"
+        assert re.search(r"LDG\.E\.NA\.128", code), (
+            "row codes must come 16 bytes at a time, past L1"
+        )
         assert not re.search(r"\b(LDL|STL)\b", code)
 
 

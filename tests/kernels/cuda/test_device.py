@@ -30,7 +30,8 @@ def new_backend(card, free_bytes=1 << 30):
 
 
 @pytest.mark.parametrize(
-    ("n_values", "metric"), [(4, "euclidean"), (100, "euclidean"), (100, "cosine"), (100, "manhattan")]
+    ("n_values", "metric"),
+    [(4, "euclidean"), (100, "euclidean"), (100, "cosine"), (100, "manhattan")],
 )
 def test_a_model_holds_its_rows_its_codes_and_little_more(card, n_values, metric):
     backend, before = new_backend(card, 128 << 20), card.used_bytes
@@ -60,13 +61,18 @@ def test_when_only_the_codes_fit_rows_are_verified_from_the_host(card):
 def test_a_model_that_does_not_fit_is_refused_and_the_others_answer(card):
     with serving(new_backend(card, 8 << 20)) as client:
         small = client.fit("small", [0, 9], ["A", "B"], k=1)
-        with pytest.raises(ResourceError, match=r"200,000 rows need 1\d\.\d MiB on the emulator.* 7\.0 MiB is free"):
+        with pytest.raises(
+            ResourceError, match=r"200,000 rows need 1\d\.\d MiB on the emulator.* 7\.0 MiB is free"
+        ):
             client.fit("large", np.ones((200_000, 20), np.float32), np.zeros(200_000))
         assert small.predict([8]) == "B"
 
 
 def test_a_fault_fails_calls_and_turns_health_to_not_serving(card, emulated):
-    with serving(new_backend(card)) as client, grpc.insecure_channel(client.server.address) as channel:
+    with (
+        serving(new_backend(card)) as client,
+        grpc.insecure_channel(client.server.address) as channel,
+    ):
         model = client.fit("m", [0, 9], ["A", "B"], k=1)
         for card.error in (emulated.CUDARuntimeError(700), None):
             with pytest.raises(UnavailableError, match="has failed"):
@@ -78,14 +84,22 @@ def test_a_fault_fails_calls_and_turns_health_to_not_serving(card, emulated):
 def plant(monkeypatch, file, right, wrong):
     read = source.read
     assert right in read(file)
-    monkeypatch.setattr(source, "read", lambda name: read(name).replace(right, wrong) if name == file else read(name))
+    monkeypatch.setattr(
+        source,
+        "read",
+        lambda name: read(name).replace(right, wrong) if name == file else read(name),
+    )
 
 
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
         ("screen_int8.cu", "rows[r].z, rows[r].w", "rows[r].w, rows[r].z"),
-        ("screen_float.cu", "      __syncthreads();\n      if (first_query", "      if (first_query"),
+        (
+            "screen_float.cu",
+            "      __syncthreads();\n      if (first_query",
+            "      if (first_query",
+        ),
         (
             "key.cuh",
             "widen(load_value((const float*)values + at))",
@@ -94,7 +108,9 @@ def plant(monkeypatch, file, right, wrong):
     ],
     ids=["wrong fragment", "missing barrier", "flushed subnormals"],
 )
-def test_the_start_up_check_catches_a_wrong_kernel(emulated, monkeypatch, caplog, file, right, wrong):
+def test_the_start_up_check_catches_a_wrong_kernel(
+    emulated, monkeypatch, caplog, file, right, wrong
+):
     plant(monkeypatch, file, right, wrong)
     with pytest.raises(DeviceFaultError, match="disagrees with the reference"):
         open_backend("cuda")
@@ -128,5 +144,9 @@ def test_rows_past_two_billion_elements_are_addressed(cuda, emulated):
     values = np.zeros((2**24 + 2, 128), np.float32)
     values[-1] = 3
     index = cuda.build(Rows(values[:1]), Space(metric_named("euclidean"), np.ones(128)))
-    index.resident.table = Struct("Table", **index.resident.table.values | {"values": emulated._wrap(values[:])})
-    assert index._key_matrix(Queries(np.ones((1, 128))), np.array([2**24, 2**24 + 1])).tolist() == [[128, 512]]
+    index.resident.table = Struct(
+        "Table", **index.resident.table.values | {"values": emulated._wrap(values[:])}
+    )
+    assert index._key_matrix(Queries(np.ones((1, 128))), np.array([2**24, 2**24 + 1])).tolist() == [
+        [128, 512]
+    ]

@@ -35,8 +35,13 @@ int main() {
 
 
 def test_the_emulator_has_cutes_layouts(tmp_path):
-    cutlass, nvidia = importlib.util.find_spec("cutlass_library"), importlib.util.find_spec("nvidia")
-    skip_without(cutlass and nvidia and shutil.which("g++"), "g++, nvidia-cutlass and the CUDA headers")
+    cutlass, nvidia = (
+        importlib.util.find_spec("cutlass_library"),
+        importlib.util.find_spec("nvidia"),
+    )
+    skip_without(
+        cutlass and nvidia and shutil.which("g++"), "g++, nvidia-cutlass and the CUDA headers"
+    )
     toolkit = Path(next(iter(nvidia.submodule_search_locations))) / "cu13" / "include"
     includes = [
         Path(cutlass.origin).parent / "source" / "include",

@@ -18,7 +18,9 @@ def test_screen_stages_take_each_tile_once_and_grow_by_at_most_the_plan(n_tiles,
 
 @given(*SIZES)
 def test_walk_rings_meet_and_cover_the_tree(n_groups, n_queries, k):
-    nears, fars = zip(*plan.walk_stages(n_groups, plan.plan_search(4096 * n_groups, n_queries, k)), strict=True)
+    nears, fars = zip(
+        *plan.walk_stages(n_groups, plan.plan_search(4096 * n_groups, n_queries, k)), strict=True
+    )
     assert nears == (0, *fars[:-1])
     assert fars[-1] >= n_groups
 

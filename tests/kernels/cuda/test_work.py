@@ -23,12 +23,16 @@ def search(cuda, emulated, make, n_values, n_queries, metric="euclidean", n_rows
     return found, work
 
 
-@pytest.mark.parametrize(("n_queries", "padded", "most_verified"), [(1, 16, 2200), (64, 64, 1000), (128, 128, 500)])
+@pytest.mark.parametrize(
+    ("n_queries", "padded", "most_verified"), [(1, 16, 2200), (64, 64, 1000), (128, 128, 500)]
+)
 def test_the_int8_screen_reads_each_code_once(cuda, emulated, n_queries, padded, most_verified):
     found, work = search(cuda, emulated, hard_data.gaussian, 64, n_queries)
     assert 0.9 <= work["code_bytes"] / (N_ROWS * 64) <= 1.01
     assert 0.9 <= work["mma"] / (N_ROWS * 64 * padded / (16 * 8 * 32)) <= 1.01
-    assert work["value_bytes"] == 4 * 64 * (found.verified.sum() + n_queries), "only survivors' rows are read"
+    assert work["value_bytes"] == 4 * 64 * (found.verified.sum() + n_queries), (
+        "only survivors' rows are read"
+    )
     assert found.verified.mean() <= most_verified
     n_stages = len(screen_stages(313, plan_search(N_ROWS, n_queries, K)))
     assert (work["launches"], work["syncs"]) == (5 + 3 * n_stages, 1)
@@ -77,6 +81,8 @@ def test_when_int8_is_too_coarse_one_float_pass_follows(cuda, emulated):
         found, work = search(cuda, emulated, one_column_swamps_the_rest, 64, 70)
     float_bytes = work["value_bytes"] - 4 * 64 * found.verified.sum()
     assert work["screen_float_64"] > 0
-    assert (float_bytes / 2 + work["code_bytes"]) / (N_ROWS * 64 * 4) <= 1.3, "two blocks of queries read the rows"
+    assert (float_bytes / 2 + work["code_bytes"]) / (N_ROWS * 64 * 4) <= 1.3, (
+        "two blocks of queries read the rows"
+    )
     assert found.verified.mean() <= 0.12 * N_ROWS
     assert work["syncs"] == 3
