@@ -10,7 +10,10 @@ checked. A kernel that goes wrong makes the next wait raise `KernelError`.
 
 It cannot see speed, register pressure, what ptxas would refuse, the error of approximate
 instructions, a missing memory fence, a race between two blocks or two running kernels, or an
-overrun that stays inside a block of a memory pool.
+overrun that stays inside one allocation, such as a block of a memory pool.
+
+SOFTCARD_CAPABILITY (75, 80 or 90) picks the architecture, SOFTCARD_SEED the order of the threads,
+and SOFTCARD_CACHE another folder for the cache.
 """
 
 import ctypes

@@ -213,10 +213,10 @@ def test_shared_memory_has_bounds_and_a_limit():
 
 def test_subnormals_are_flushed_and_roundings_are_directed():
     tiny = np.float32(1e-40)
-    results = fresh(5, np.float64)
+    results = fresh(6, np.float64)
     run("round_floats", tiny, np.float32(1), np.float32(3), results)
-    cast, widened, product, down, up = results.get()
-    assert cast == product == 0
+    cast, widened, product, down, up, total = results.get()
+    assert cast == product == total == 0
     assert widened == tiny
     assert down < 1 / 3 < up == np.nextafter(np.float32(down), np.float32(1))
 

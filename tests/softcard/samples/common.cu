@@ -65,6 +65,7 @@ KERNEL round_floats(float tiny, float one, float three, double* results) {
   results[2] = tiny * one;
   results[3] = __fdiv_rd(one, three);
   results[4] = __fdiv_ru(one, three);
+  results[5] = tiny + tiny;
 }
 
 KERNEL unknown() { asm volatile("pmevent 1;"); }

@@ -9,12 +9,12 @@
 
 enum { CANONICAL_NAN = 0x7fffffff };
 
+// The processor's own NaN is negative, which would sort differently by its bits.
+f32 canonical(f32 value) { return value != value ? AS_F32(CANONICAL_NAN) : value; }
+
 static inline u32 flush_bits(u32 bits) { return bits & 0x7f800000 ? bits : bits & 0x80000000; }
 
 f32 flush(f32 value) { return AS_F32(flush_bits(AS_U32(value))); }
-
-// The processor's own NaN is negative, which would sort differently by its bits.
-f32 canonical(f32 value) { return value != value ? AS_F32(CANONICAL_NAN) : value; }
 
 static inline f32 ftz_operand(u32 bits) { return AS_F32(flush_bits(bits)); }
 
@@ -22,8 +22,15 @@ static inline u32 ftz_result(f32 value) {
   return value != value ? CANONICAL_NAN : flush_bits(AS_U32(value));
 }
 
-u32 add_ftz(u32 a, u32 b) { return ftz_result(ftz_operand(a) + ftz_operand(b)); }
-u32 sub_ftz(u32 a, u32 b) { return ftz_result(ftz_operand(a) - ftz_operand(b)); }
+u32 add_ftz(u32 a, u32 b) {
+  // A subnormal is too small to change a sum of this size, so there is nothing to flush.
+  const f32 sum = AS_F32(a) + AS_F32(b);
+  if (__builtin_expect(fabsf(sum) >= 0x1p-99f, true)) return AS_U32(sum);
+  return ftz_result(ftz_operand(a) + ftz_operand(b));
+}
+
+u32 sub_ftz(u32 a, u32 b) { return add_ftz(a, b ^ 0x80000000); }
+
 u32 mul_ftz(u32 a, u32 b) { return ftz_result(ftz_operand(a) * ftz_operand(b)); }
 
 u32 fma_ftz(u32 a, u32 b, u32 c) {
@@ -139,7 +146,9 @@ u64 insert_bits(u64 field, u64 value, u32 start, u32 length) {
 }
 
 u64 reverse_bits(u64 value, int n_bits) {
-  u64 result = 0;
-  for (int i = 0; i < n_bits; i++) result = result << 1 | (value >> i & 1);
-  return result;
+  value = __builtin_bswap64(value);
+  value = (value >> 4 & 0x0f0f0f0f0f0f0f0f) | (value & 0x0f0f0f0f0f0f0f0f) << 4;
+  value = (value >> 2 & 0x3333333333333333) | (value & 0x3333333333333333) << 2;
+  value = (value >> 1 & 0x5555555555555555) | (value & 0x5555555555555555) << 1;
+  return value >> (64 - n_bits);
 }
