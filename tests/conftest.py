@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nearvote_kernels import open_backend
-from tests import emulator
+from tests import softcard
+from tests.gpu_buffers import separate_buffers
 
 settings.register_profile(
     "quick",
@@ -22,9 +23,12 @@ settings.register_profile(
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-HAS_CARD = emulator.has_card()
-if not HAS_CARD and emulator.can_install():
-    emulator.install()
+HAS_CARD = softcard.has_card()
+if not HAS_CARD and softcard.can_install():
+    softcard.install()
+
+if os.environ.get("TEST_SEPARATE_BUFFERS"):
+    separate_buffers()
 
 BACKENDS = os.environ.get("TEST_BACKENDS", "faiss,cpu,cuda").split(",")
 
@@ -38,13 +42,17 @@ def skip_without(present, what):
 @functools.cache
 def backend_named(name):
     if name == "cuda":
-        skip_without(HAS_CARD or emulator.is_installed(), "a GPU, or g++ for the emulator")
+        skip_without(HAS_CARD or softcard.is_installed(), "a GPU, or the software card")
+        if os.environ.get("TEST_START_UP_CHECK") == "0":  # Only what is used is then compiled.
+            from nearvote_kernels.cuda.backend import CudaBackend
+
+            return CudaBackend(checked=False)
     return open_backend(name)
 
 
 @pytest.fixture(scope="session", params=BACKENDS)
 def backend(request):
-    """Each backend. `cuda` is the real card if there is one, and otherwise the emulator."""
+    """Each backend. `cuda` is the real card if there is one, and otherwise the software one."""
     return backend_named(request.param)
 
 
@@ -54,13 +62,21 @@ def cuda():
 
 
 @pytest.fixture
-def emulated(cuda):
-    """The CuPy stand-in, for tests that read its counters or break its card."""
+def software_card():
+    """For tests that read its counters or break it."""
     if HAS_CARD:
-        pytest.skip("needs the emulator, and a real card is in use")
-    from tests.emulator import fake_cupy
+        pytest.skip("needs the software card, and a real one is in use")
+    skip_without(softcard.is_installed(), "the software card")
+    return softcard.card
 
-    return fake_cupy
+
+@pytest.fixture
+def card_in_children(monkeypatch):
+    """Processes that the test starts have a card too: the real one, or a software one each."""
+    if not HAS_CARD:
+        skip_without(softcard.is_installed(), "a GPU, or the software card")
+        for name, value in softcard.environment().items():
+            monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

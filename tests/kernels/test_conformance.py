@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearvote_kernels import METRIC_NAMES, Filter, Live, Queries, Rows, Space, metric_named
+from nearvote_kernels import METRIC_NAMES, Filter, Live, Neighbors, Queries, Rows, Space, metric_named
 from tests import hard_data, reference
 from tests.hard_data import gaussian, rows_and_queries
 from tests.reference import assert_same_neighbors
@@ -35,6 +35,57 @@ def check(backend, values, queries, k, metric="euclidean", factors=1.0):
 @pytest.mark.parametrize("make", hard_data.ALL)
 def test_hard_data(backend, make, metric, n_values):
     check(backend, *rows_and_queries(make, 5000, n_values, 9), 7, metric)
+
+
+@pytest.mark.parametrize("n_values", [2, 12])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "hamming"])
+def test_float32_subnormals_in_the_rows(backend, metric, n_values):
+    generator = np.random.default_rng(7)
+    values = np.exp(-generator.uniform(90, 101, (1540, n_values))).astype(np.float32)
+    values[:, 0] = generator.integers(3, size=1540)
+    check(backend, values[:1500], values[1500:], 5, metric)
+
+
+@pytest.mark.parametrize(
+    ("make", "n_rows", "n_values", "n_queries"),
+    [
+        (gaussian, 30_000, 16, 1),
+        (gaussian, 30_000, 48, 200),
+        (hard_data.heavy_tails, 20_000, 72, 70),
+        (hard_data.far_clusters, 60_000, 40, 200),
+        (hard_data.far_clusters, 60_000, 40, 1),
+        (gaussian, 3000, 784, 200),
+        (gaussian, 1500, 1536, 130),
+        (gaussian, 1500, 3072, 40),
+    ],
+)
+def test_large_tables_take_several_stages(backend, make, n_rows, n_values, n_queries):
+    values, queries = rows_and_queries(make, n_rows, n_values, n_queries)
+    found = build(backend, values).search(Queries(queries), 4)
+    checked = slice(None, None, max(1, n_queries // 20))
+    part = Neighbors(found.keys[checked], found.rows[checked], found.verified[checked])
+    assert_same_neighbors(part, reference.nearest(reference.keys(values, queries[checked]), 4))
+
+
+@NARROW_AND_WIDE
+@pytest.mark.parametrize("metric", ["euclidean", "minkowski"])
+def test_selective_filters_verify_only_the_rows_that_pass(backend, metric, n_values):
+    values, queries = rows_and_queries(gaussian, 20_000, n_values, 8)
+    generator = np.random.default_rng(8)
+    tags = np.stack([generator.integers(1000, size=20_000), generator.permutation(20_000)], axis=1)
+    # One value of the first tag, then both ends of the second: a run that wraps round.
+    low = np.array([[group, 0] for group in range(4)] + [[0, 9]] * 4)
+    high = np.array([[group, 20_000] for group in range(4)] + [[1000, 19_990]] * 4)
+    outside = np.array([[False, False]] * 4 + [[False, True]] * 4)
+    inside = (low[:, None] <= tags) & (tags <= high[:, None])
+    passing = (inside != outside[:, None]).all(axis=2)
+    live = Live(np.arange(20_000) % 7 > 0)
+
+    index = build(backend, values, metric, tags=tags)
+    found = index.search(Queries(queries, filter=Filter.of(low, high, outside)), 6, live)
+    keys = reference.keys(values, queries, metric)
+    assert_same_neighbors(found, reference.nearest(keys, 6, passing & live.mask))
+    assert (found.verified <= passing.sum(axis=1)).all()
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 127, 128, 129, 1025, 4097])

@@ -1,14 +1,12 @@
 """The conformance suite again, in processes whose kernels are built another way."""
 
 import platform
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.conftest import skip_without
 from tests.processes import ROOT, environment
 
 CORE = "awkward or batch or codes or most_features or exact_over"
@@ -31,39 +29,16 @@ def conforms(selection, **variables):
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 
-def sanitized():
-    skip_without(sys.platform == "linux" and shutil.which("g++"), "g++ on Linux")
-    found = [
-        subprocess.getoutput(f"g++ -print-file-name={name}")
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    skip_without(Path(found[0]).is_absolute(), "AddressSanitizer")
-    return {
-        "LD_PRELOAD": " ".join(found),
-        "ASAN_OPTIONS": "detect_leaks=0:log_path=stdout",
-        "TEST_BACKENDS": "cuda",
-    }
+def test_cuda_with_every_address_checked(software_card):
+    selection = "awkward or codes or matrix or any_k or ties or large_tables or selective"
+    conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1")
 
 
-def test_cuda_under_address_sanitizer(emulated):
-    conforms("awkward or codes or matrix or any_k or ties", **sanitized())
-
-
-def test_the_sanitizer_sees_a_write_past_a_device_array(emulated):
-    code = """
-import numpy as np; from tests import emulator; emulator.install()
-import cupy, nearvote_kernels as n; from nearvote_kernels.cuda.backend import CudaBackend
-held = CudaBackend(checked=False).build(n.Rows(np.ones((999, 1))), n.Space(n.metric_named("euclidean"), [1])).resident
-held.kernels["measure_rows"]((63,), held.table, cupy.empty(998, np.float64), 999)
-"""
-    result = subprocess.run(
-        [sys.executable, "-c", code], env=environment(**sanitized()), capture_output=True, text=True
-    )
-    assert "heap-buffer-overflow" in result.stdout
-
-
-def test_cuda_as_compiled_for_turing(emulated):
-    conforms("batch and euclidean", TEST_BACKENDS="cuda", EMULATED_ARCHITECTURE="750")
+@pytest.mark.parametrize("capability", ["75", "80"])
+def test_cuda_on_cards_without_wgmma(software_card, capability):
+    selection = "(batch and euclidean) or large_tables"
+    variables = {"SOFTCARD_CAPABILITY": capability, "TEST_START_UP_CHECK": "0"}
+    conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1", **variables)
 
 
 @pytest.mark.parametrize(

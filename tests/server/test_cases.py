@@ -11,7 +11,7 @@ from nearvote_client import (
     Range,
     RowError,
 )
-from tests import emulator
+from tests import softcard
 
 
 def fit(client, rows, labels, k=1, **options):
@@ -22,7 +22,7 @@ def fit(client, rows, labels, k=1, **options):
 
 def test_a_large_offset_at_any_batch_size(any_client):
     model = fit(any_client, np.float32([50003, 50001]), ["A", "B"])
-    is_emulated = any_client.info().backend == "cuda" and emulator.is_installed()
+    is_emulated = any_client.info().backend == "cuda" and softcard.is_installed()
     for copies in (1, 4200 if is_emulated else 130_000):
         decisions = model.decide(np.full((copies, 1), 50000, np.float32), neighbors=True)
         assert decisions.predictions.tolist() == ["B"] * copies

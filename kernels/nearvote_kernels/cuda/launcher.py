@@ -1,27 +1,23 @@
-"""The one way to launch a kernel. CuPy checks no argument, so this checks each against the source."""
+"""Compiles kernels, and packs their arguments once so that a launch is one call to the driver.
+
+The driver checks no argument, so each is checked here against the source.
+"""
 
 import re
+import struct
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import driver, nvrtc
 
-from ..rows import Array
 from . import source
+from .memory import Buffer
 
-_TYPES = {
-    name: np.dtype(code)
-    for name, code in {
-        "bool": "?",
-        "int": "i4",
-        "unsigned": "u4",
-        "i64": "i8",
-        "float": "f4",
-        "double": "f8",
-    }.items()
-}
+_FORMATS = {"bool": "?", "int": "i", "unsigned": "I", "i64": "q", "float": "f", "double": "d"}
+"""C types, as both `struct` and NumPy spell them."""
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
 _KERNEL = re.compile(r"__global__ void __launch_bounds__\((\d+)[^)]*\)\s+(\w+)\(([^)]*)\)")
 _MAX_GRID = (2**31 - 1, 65_535)
@@ -29,22 +25,34 @@ _MAX_GRID = (2**31 - 1, 65_535)
 
 @dataclass(frozen=True)
 class _Parameter:
+    """A kernel's parameter, or a struct's field."""
+
     type: str
     is_pointer: bool
     name: str
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype("u8") if self.is_pointer else _TYPES[self.type]
+    def format(self) -> str:
+        return "P" if self.is_pointer else _FORMATS[self.type]
 
-    def address(self, array: Any) -> int:
-        if array is None:
+    def number(self, value: Any) -> Any:
+        """Return what stands for the value in C: itself, or its address."""
+        if not self.is_pointer:
+            return value
+        if value is None:
             return 0
-        if not isinstance(array, cupy.ndarray) or not array.flags.c_contiguous:
-            raise TypeError(f"{self.name} must be a C-ordered device array")
-        if self.type != "void" and array.dtype != _TYPES[self.type]:
-            raise TypeError(f"{self.name} must hold {self.type}, not {array.dtype}")
-        return int(array.data.ptr) if array.size else 0
+        if not isinstance(value, Buffer):
+            raise TypeError(f"{self.name} must be a device array")
+        if self.type != "void" and value.dtype != _FORMATS[self.type]:
+            raise TypeError(f"{self.name} must hold {self.type}, not {value.dtype}")
+        return value.address
+
+    def pack(self, value: Any) -> bytes:
+        if self.is_pointer or self.type in _FORMATS:
+            return struct.pack(self.format, self.number(value))
+        if not isinstance(value, Struct) or value.name != self.type:
+            raise TypeError(f"{self.name} must be a {self.type}")
+        return value.packed
 
 
 def _parameters(text: str) -> list[_Parameter]:
@@ -53,55 +61,99 @@ def _parameters(text: str) -> list[_Parameter]:
 
 
 @cache
-def _struct_layout(name: str) -> tuple[list[_Parameter], np.dtype[Any]]:
-    fields = _parameters(source.read("arguments.cuh").split(f"struct {name} {{")[1].split("};")[0])
-    return fields, np.dtype([(field.name, field.dtype) for field in fields], align=True)
+def _struct_layout(name: str) -> tuple[list[_Parameter], struct.Struct]:
+    body = source.read("arguments.cuh").split(f"struct {name} {{")[1].split("};")[0]
+    fields = _parameters(body)
+    return fields, struct.Struct("".join(field.format for field in fields) + "0P")
 
 
 class Struct:
     """A struct of arguments.cuh, passed by value. It keeps its arrays alive."""
 
     def __init__(self, name: str, /, **values: Any) -> None:
-        fields, dtype = _struct_layout(name)
+        fields, layout = _struct_layout(name)
         if len(values) != len(fields):
             raise TypeError(f"{name} has the fields {[field.name for field in fields]}")
-        self.name, self.values = name, values
-        record = tuple(
-            f.address(values[f.name]) if f.is_pointer else values[f.name] for f in fields
-        )
-        self.packed: Array = np.array([record], dtype)
+        self.name = name
+        self.values = values
+        self.packed = layout.pack(*(field.number(values[field.name]) for field in fields))
 
 
+@cache
+def zeroed(name: str) -> Struct:
+    """Return a struct whose pointers are null and whose numbers are 0."""
+    fields, _ = _struct_layout(name)
+    return Struct(name, **{field.name: None if field.is_pointer else 0 for field in fields})
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """It holds only addresses, so whoever starts it must keep the arrays alive."""
+
+    name: str
+    start: partial[None]
+    arguments: object
+    """The memory that `start` points into."""
+
+
+@dataclass(frozen=True)
 class Kernel:
-    def __init__(self, function: Any, most_threads: int, parameters: list[_Parameter]) -> None:
-        self._function, self._most_threads, self._parameters = function, most_threads, parameters
+    name: str
+    function: Any
+    most_threads: int
+    parameters: list[_Parameter]
 
-    def __call__(self, grid: tuple[int, ...], *arguments: Any, threads: int | None = None) -> None:
-        """Launch on the current stream, by default with the threads of the kernel's launch bounds."""
-        if not all(1 <= size <= most for size, most in zip(grid, _MAX_GRID, strict=False)):
+    def bind(
+        self,
+        stream: Any,
+        grid: tuple[int, int],
+        *arguments: Any,
+        threads: int | None = None,
+        shared_bytes: int = 0,
+    ) -> Launch:
+        """Pack a launch, by default with the threads of the kernel's launch bounds."""
+        if not (1 <= grid[0] <= _MAX_GRID[0] and 1 <= grid[1] <= _MAX_GRID[1]):
             raise ValueError(f"the grid {grid} is empty or too large")
-        packed = tuple(map(_pack, self._parameters, arguments))
-        if not len(packed) == len(arguments) == len(self._parameters):
-            raise TypeError(
-                f"expected the arguments {[parameter.name for parameter in self._parameters]}"
-            )
-        self._function(grid, (threads or self._most_threads,), packed)
+        if len(arguments) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {[given.name for given in self.parameters]}")
+        packed = list(map(_Parameter.pack, self.parameters, arguments))
+        # The driver takes the address of a list of the arguments' addresses.
+        values = np.frombuffer(b"".join(packed), np.uint8)
+        addresses = np.cumsum([values.ctypes.data, *map(len, packed)], dtype=np.uintp)
+        block = (threads or self.most_threads, 1, 1)
+        shape = (*grid, 1, *block, shared_bytes, stream.ptr)
+        start = partial(driver.launchKernel, self.function.ptr, *shape, addresses.ctypes.data, 0)
+        return Launch(self.name, start, (values, addresses, self.function))
 
 
-def _pack(parameter: _Parameter, argument: Any) -> Any:
-    if parameter.is_pointer:
-        return np.uint64(parameter.address(argument))
-    if parameter.type in _TYPES:
-        return parameter.dtype.type(argument)
-    if not isinstance(argument, Struct) or argument.name != parameter.type:
-        raise TypeError(f"{parameter.name} must be a {parameter.type}")
-    return argument.packed
+def compile_kernels(code: str, shared_bytes: int) -> dict[str, Kernel]:
+    """Compile a module, or take it from a cache on disk, and load all its kernels.
+
+    A kernel for Hopper may take up to `shared_bytes` of shared memory.
+    """
+    is_hopper = code == source.hopper_source()
+    module = (
+        _hopper_module(code) if is_hopper else cupy.RawModule(code=code, options=source.OPTIONS)
+    )
+    kernels = {}
+    for threads, name, parameters in _KERNEL.findall(code):
+        function = module.get_function(name)
+        if is_hopper:
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, limit, shared_bytes - source.WGMMA_STATIC_BYTES)
+        else:
+            function = function.kernel
+        kernels[name] = Kernel(name, function, int(threads), _parameters(parameters))
+    return kernels
 
 
-def compile_kernels(code: str) -> dict[str, Kernel]:
-    """Compile a module, or take it from CuPy's cache on disk, and load all its kernels."""
-    module = cupy.RawModule(code=code, options=source.OPTIONS)
-    return {
-        name: Kernel(module.get_function(name), int(threads), _parameters(parameters))
-        for threads, name, parameters in _KERNEL.findall(code)
-    }
+def _hopper_module(code: str) -> Any:
+    """wgmma needs the target sm_90a, which `RawModule` cannot name. NVRTC has a cache of its own."""
+    program = nvrtc.createProgram(code, "hopper.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, [*source.OPTIONS, "-ftz=true", "-arch=sm_90a"])
+        module = cupy.cuda.Module()
+        module.load(nvrtc.getCUBIN(program))
+    finally:
+        nvrtc.destroyProgram(program)
+    return module

@@ -1,88 +1,173 @@
-"""Shapes and stages of a search, as pure functions of its sizes."""
+"""The shapes and stages of a search, as pure functions of its sizes."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import Enum, auto
 
 from ..layout.tiles import TILE_ROWS
+from .source import WGMMA_STATIC_BYTES
 
 FAN_OUT = 32
 GROUP_ROWS = FAN_OUT * TILE_ROWS
-MAX_BATCH = 4096
+CHUNK_COLUMNS = 16
+CANDIDATE_BYTES = 12
+WARPGROUP_QUERIES = 64
+MAX_BATCH = 2688
 """Enough to fill a card, and small enough that one batch's copies overlap another's kernels."""
+_BATCH_STEP = 3 * WARPGROUP_QUERIES
+_SEEDS_A_TILE = 4
+_MOST_BUFFERS = 16
+_RESERVED_SHARED_BYTES = 1024
+"""What the driver keeps for each block."""
+
+
+class Method(Enum):
+    """How candidates are found."""
+
+    WALK = auto()
+    INT8 = auto()
+    FLOAT = auto()
+    PIECES = auto()
+    """Every row, a bufferful at a time. It cannot overflow."""
+    RUNS = auto()
+    """The rows that a selective filter passes. They fit the buffer."""
+
+
+@dataclass(frozen=True)
+class Card:
+    n_processors: int
+    shared_bytes: int
+    """The most that one block may have."""
+    has_wgmma: bool
 
 
 @dataclass(frozen=True)
 class Plan:
-    seed_rows: int
-    """Rows verified for the first bound."""
-    growth: int
-    """Each stage multiplies the rows seen by this, and so yields about growth * k true candidates."""
+    method: Method
     capacity: int
-    """Candidates that a query may have in one stage."""
+    """Candidates that a query may have at once."""
+    seed_rows: int = 0
+    """Rows that are listed and verified for the first bound, or the least size of a home."""
+    seed_tiles: int = 0
+    """If set, no rows are listed: the int8 screen picks the seeds from this many tiles."""
+    growth: int = 1
+    """Each stage multiplies the rows seen by this, so about growth * k of them are within reach."""
+    n_stages: int = 1
 
+    def strides(self) -> list[tuple[int, int]]:
+        """Return each screen stage's (stride, seen): see `Stage` in arguments.cuh.
 
-class Stage(NamedTuple):
-    """See arguments.cuh."""
+        Together they take each tile once. Each is spread over all the tiles, so no order of the
+        rows slows them.
+        """
+        strides = [self.growth**power for power in reversed(range(self.n_stages))]
+        return list(zip(strides, [0, *strides], strict=False))
 
-    stride: int
-    n_tiles: int
-    growth: int
+    def rings(self, n_groups: int) -> list[tuple[int, int]]:
+        """Return rings (near, far) of groups around a query's home, which cover a tree."""
+        rings = [(0, 1 + self.seed_rows // GROUP_ROWS)]
+        while rings[-1][1] < n_groups:
+            near = rings[-1][1]
+            rings.append((near, near * (16 if self.growth < 32 else 64)))
+        return rings
 
 
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 
 
-def plan_search(n_positions: int, n_queries: int, k: int, is_retry: bool = False) -> Plan:
-    """Few queries leave the card idle, so they trade candidates for launches; many do the opposite."""
+def plan_search(
+    method: Method, n_positions: int, n_cells: int, n_queries: int, k: int, is_roomy: bool
+) -> Plan:
+    """Few queries leave the card idle, so they trade candidates for launches. Many do the opposite.
+
+    A search `is_roomy` if it has a filter, which makes its seeds few, or has overflowed before.
+    """
     if n_queries <= 16 and k <= 64:
-        growth, seed_rows = 32, 1024
+        most_growth, seed_rows = 32, 1024
     elif n_queries <= 64 and k <= 1024:
-        growth, seed_rows = 8, max(512, 2 * k)
+        most_growth, seed_rows = 8, max(512, 2 * k)
     else:
-        growth, seed_rows = 4, max(TILE_ROWS, 2 * k)
-    # A screen passes two to three times the true candidates. Past 0.2% of the rows it is failing.
-    capacity = max(2048, (8 if k <= 64 else 5) * growth * k, min(n_positions // 512, 16_384))
-    if is_retry:
+        most_growth, seed_rows = 5, max(TILE_ROWS, 2 * k)
+    if n_positions <= seed_rows:
+        return Plan(Method.PIECES, n_positions)
+
+    n_tiles = n_positions // TILE_ROWS
+    seed_tiles = 0
+    rows_seen = seed_rows
+    if method is Method.INT8 and n_tiles // n_cells >= 2 * k:
+        seed_tiles = min(n_tiles, max(2 * k, 384 if n_queries <= 64 else 64))
+        rows_seen = seed_tiles * TILE_ROWS
+        seed_rows = 2 * k * TILE_ROWS // _SEEDS_A_TILE
+        most_growth = max(most_growth, min(2048 // k, 16_384 // n_queries))
+    growth, n_stages = most_growth, 1
+    if method is not Method.WALK:
+        growth, n_stages = _even_growth(n_positions / rows_seen, most_growth)
+
+    # A screen passes 2 to 10 times the rows within reach. Past 0.2% of all rows, it is failing.
+    capacity = max(2048, (32 if k <= 64 else 8) * growth * k, min(n_positions // 512, 16_384))
+    if seed_tiles:
+        # Where length alone decides who is near, each seed stands for 32 rows that are as near.
+        capacity = max(capacity, min(96 * growth * k, 32_768), 2 * _SEEDS_A_TILE * seed_tiles)
+    if is_roomy:
         capacity *= 4
-    return Plan(min(seed_rows, n_positions), growth, min(capacity, n_positions))
+    return Plan(method, min(capacity, n_positions), seed_rows, seed_tiles, growth, n_stages)
 
 
-def screen_stages(n_tiles: int, plan: Plan) -> list[Stage]:
-    """Stages that cover each tile once. Each is spread over all the tiles, so no row order slows them."""
-    stride = 1
-    while ceil_div(n_tiles, stride) * TILE_ROWS > plan.growth * max(plan.seed_rows, TILE_ROWS):
-        stride *= plan.growth
-    stages = [Stage(stride, ceil_div(n_tiles, stride), 0)]
-    while stride > 1:
-        seen = ceil_div(n_tiles, stride)
-        stride //= plan.growth
-        stages.append(Stage(stride, ceil_div(n_tiles, stride) - seen, plan.growth))
-    return stages
+def _even_growth(ratio: float, most_growth: int) -> tuple[int, int]:
+    """Return the least (growth, n_stages) that multiply the rows seen by `ratio`."""
+    n_stages = max(1, math.ceil(math.log(ratio, most_growth)))
+    return max(2, math.ceil(ratio ** (1 / n_stages))), n_stages
 
 
-def walk_stages(n_groups: int, plan: Plan) -> list[tuple[int, int]]:
-    """Rings (near, far) of groups around a query's home, which together cover the tree."""
-    rings = [(0, 1 + plan.seed_rows // GROUP_ROWS)]
-    while (far := rings[-1][1]) < n_groups:
-        rings.append((far, far * (16 if plan.growth < 32 else 64)))
-    return rings
+def batch_size(n_queries: int, fitting: int) -> int:
+    """Return a size of at most `fitting` that cuts the queries into nearly equal batches."""
+    most = max(1, min(MAX_BATCH, fitting))
+    if n_queries <= most or most < _BATCH_STEP:
+        return min(n_queries, most)
+    steps = ceil_div(n_queries, _BATCH_STEP)
+    return ceil_div(steps, ceil_div(steps, most // _BATCH_STEP)) * _BATCH_STEP
 
 
-def int8_tile_queries(n_queries: int) -> int:
-    return 16 if n_queries <= 16 else 64 if n_queries <= 64 else 128
+def n_slices(n_blocks: int, n_pieces: int, most_blocks: int) -> int:
+    """Return how many ways to split each block's pieces of work, to fill the card and no more."""
+    return max(1, min(n_pieces, most_blocks // n_blocks, 65_535))
 
 
-def float_tile_queries(n_queries: int) -> int:
-    return 8 if n_queries <= 16 else 64
+def settle_threads(card: Card, n_queries: int, k: int) -> int:
+    if n_queries <= card.n_processors:
+        return 1024
+    return 128 if k <= 64 else 512
 
 
-def slices(n_blocks: int, n_pieces: int, n_processors: int, per_processor: int) -> int:
-    """How many ways to split each block's pieces of work, to fill the card without a ragged last wave."""
-    return max(1, min(n_pieces, n_processors * per_processor // n_blocks, 65_535))
+@dataclass(frozen=True)
+class WgmmaShape:
+    """See screen_wgmma.cu."""
+
+    n_warpgroups: int
+    n_buffers: int
+    buffer_chunks: int
+    shared_bytes: int
+    blocks_a_processor: int
 
 
-def batch_queries(plan: Plan, k: int, bytes_per_query: int, scratch_bytes: int) -> int:
-    """How many queries fit the scratch at once. `bytes_per_query` is what the query itself takes."""
-    fitting = min(MAX_BATCH, scratch_bytes // (16 * (plan.capacity + k) + bytes_per_query + 64))
-    return max(1, fitting // 128 * 128 if fitting >= 128 else fitting)
+def wgmma_shape(card: Card, n_queries: int, n_chunks: int) -> WgmmaShape | None:
+    """Return the largest block that fits, or None if the card or the width rules wgmma out."""
+    if not card.has_wgmma:
+        return None
+    n_chunks += n_chunks % 2
+    wanted = min(3, ceil_div(n_queries, WARPGROUP_QUERIES))
+    # Registers allow three blocks of one warpgroup, or one larger block.
+    choices = [(1, 3), (1, 2)] if wanted == 1 else []
+    choices += [(n_warpgroups, 1) for n_warpgroups in range(wanted, 0, -1)]
+    for n_warpgroups, n_blocks in choices:
+        query_bytes = n_warpgroups * WARPGROUP_QUERIES * n_chunks * CHUNK_COLUMNS
+        block_bytes = (card.shared_bytes + _RESERVED_SHARED_BYTES) // n_blocks
+        room = block_bytes - _RESERVED_SHARED_BYTES - WGMMA_STATIC_BYTES - query_bytes
+        for buffer_chunks in (min(8, n_chunks), min(4, n_chunks)):
+            buffer_bytes = buffer_chunks * CHUNK_COLUMNS * TILE_ROWS
+            n_buffers = min(_MOST_BUFFERS, room // buffer_bytes)
+            if n_buffers >= 3:
+                shared_bytes = query_bytes + n_buffers * buffer_bytes
+                return WgmmaShape(n_warpgroups, n_buffers, buffer_chunks, shared_bytes, n_blocks)
+    return None

@@ -10,6 +10,8 @@ from ..layout import columns, tiles
 from ..metrics import Metric, metric_named
 
 OPTIONS = ("--std=c++17",)
+WGMMA_STATIC_BYTES = 11_776
+"""At least the shared memory that screen_wgmma.cu declares with a fixed size."""
 
 _HEADERS = ("ptx.cuh", "arguments.cuh", "candidates.cuh", "key.cuh")
 _CONSTANTS = {
@@ -33,16 +35,24 @@ def read(name: str) -> str:
 
 
 def common_source() -> str:
-    """The kernels that serve every metric."""
-    return _assemble(
-        metric_named("euclidean"), False, ("prepare.cu", "select.cu", "screen_int8.cu")
-    )
+    """Return the kernels that serve every metric."""
+    names = ("prepare.cu", "screen_int8.cuh", "screen_mma.cu")
+    return _assemble(metric_named("euclidean"), False, names)
+
+
+def hopper_source() -> str:
+    """Return the kernels for compute capability 9.0 alone."""
+    names = ("hopper.cuh", "screen_int8.cuh", "screen_wgmma.cu")
+    return _assemble(metric_named("euclidean"), False, names)
 
 
 def metric_source(metric: Metric, is_double: bool) -> str:
-    """The kernels that read rows, for one metric and one type of value. Minkowski's p is an argument."""
+    """Return the kernels that read rows, for one metric and one type of value.
+
+    Minkowski's p is an argument.
+    """
     screen = () if metric.skips_missing else ("screen_float.cu",)
-    return _assemble(metric, is_double, ("verify.cu", *screen, "walk.cu"))
+    return _assemble(metric, is_double, ("topk.cuh", "settle.cu", *screen, "walk.cu"))
 
 
 def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
@@ -57,7 +67,7 @@ def _assemble(metric: Metric, is_double: bool, kernels: tuple[str, ...]) -> str:
         f"#define IS_NORM {int(metric.is_norm)}",
         f"#define IS_COSINE {int(metric.unit_vectors)}",
         f"#define SKIPS_MISSING {int(metric.skips_missing)}",
-        f"#define IS_DOUBLE {int(is_double)}",
+        f"typedef {'double' if is_double else 'float'} Value;",
     ]
     lines += [f'#line 1 "{name}"\n{read(name)}' for name in _HEADERS + kernels]
     return "\n".join(lines)

@@ -1,39 +1,52 @@
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nearvote_kernels.cuda import plan
+from nearvote_kernels.cuda.plan import Card, Method, plan_search
+from nearvote_kernels.cuda.source import WGMMA_STATIC_BYTES
 
-SIZES = st.integers(1, 20_000), st.sampled_from([1, 16, 17, 64, 65, 50_000]), st.integers(1, 65_536)
-
-
-@given(*SIZES)
-def test_screen_stages_take_each_tile_once_and_grow_by_at_most_the_plan(n_tiles, n_queries, k):
-    chosen, seen = plan.plan_search(128 * n_tiles, n_queries, k), []
-    for stride, count, growth in plan.screen_stages(n_tiles, chosen):
-        assert 0 < count <= chosen.growth * max(len(seen), chosen.seed_rows / 128)
-        seen += [stride * (i + i // (growth - 1) + 1 if growth else i) for i in range(count)]
-    assert sorted(seen) == list(range(n_tiles))
-    assert min(k, 128 * n_tiles) <= chosen.seed_rows <= chosen.capacity
+H100 = Card(n_processors=132, shared_bytes=232_448, has_wgmma=True)
+COUNTS = st.integers(1, 20_000)
+BATCHES = st.sampled_from([1, 16, 17, 64, 65, 50_000])
+KS = st.sampled_from([1, 10, 64, 65, 1000, 65_536])
 
 
-@given(*SIZES)
+@given(st.sampled_from([Method.INT8, Method.FLOAT]), COUNTS, st.integers(1, 128), BATCHES, KS)
+def test_screen_stages_take_each_tile_once(method, n_tiles, n_cells, n_queries, k):
+    chosen = plan_search(method, 128 * n_tiles, min(n_cells, n_tiles), n_queries, k, False)
+    taken = []
+    for stride, seen in chosen.strides():
+        taken += [tile for tile in range(0, n_tiles, stride) if not (seen and tile % seen == 0)]
+    assert sorted(taken) == list(range(n_tiles))
+    assert chosen.capacity >= min(k, 128 * n_tiles)
+    assert chosen.seed_tiles or chosen.seed_rows <= chosen.capacity
+
+
+@given(COUNTS, BATCHES, KS)
 def test_walk_rings_meet_and_cover_the_tree(n_groups, n_queries, k):
-    nears, fars = zip(
-        *plan.walk_stages(n_groups, plan.plan_search(4096 * n_groups, n_queries, k)), strict=True
-    )
-    assert nears == (0, *fars[:-1])
-    assert fars[-1] >= n_groups
+    rings = plan_search(Method.WALK, 4096 * n_groups, 0, n_queries, k, False).rings(n_groups)
+    assert rings[0][0] == 0
+    assert all(inner[1] == outer[0] < n_groups for inner, outer in pairwise(rings))
+    assert rings[-1][1] >= n_groups
 
 
-@given(*SIZES)
-def test_a_batch_fits_the_scratch(n_values, n_queries, k):
-    chosen = plan.plan_search(2**33, n_queries, k, is_retry=True)
-    size = plan.batch_queries(chosen, k, 17 * n_values, 512 << 20)
-    assert size * (16 * chosen.capacity + 16 * k + 17 * n_values) <= 512 << 20
+@given(st.integers(1, 100_000), st.integers(0, 5000))
+def test_a_batch_fits_and_is_never_empty(n_queries, fitting):
+    assert 1 <= plan.batch_size(n_queries, fitting) <= max(1, min(fitting, n_queries))
 
 
-def test_shapes_follow_the_batch():
-    assert [plan.int8_tile_queries(n) for n in (1, 64, 10_000)] == [16, 64, 128]
-    assert [plan.float_tile_queries(n) for n in (1, 64, 10_000)] == [8, 64, 64]
-    assert [plan.slices(n, 1000, 132, 8) for n in (1, 32, 10_000)] == [1000, 33, 1]
-    assert len(plan.screen_stages(7813, plan.plan_search(10**6, 1, 10))) == 2
+@given(BATCHES, st.integers(1, 4096))
+def test_wgmma_blocks_fit_in_shared_memory(n_queries, n_chunks):
+    shape = plan.wgmma_shape(H100, n_queries, n_chunks)
+    assert shape is not None or n_chunks > 128
+    if shape is not None:
+        block_bytes = shape.shared_bytes + WGMMA_STATIC_BYTES + 1024
+        assert shape.blocks_a_processor * block_bytes <= 228 << 10
+        assert shape.buffer_chunks in (2, 4, 6, 8)
+
+
+def test_one_query_takes_one_stage_after_its_seed():
+    for n_positions in (100_096, 1_000_064, 10_000_000):
+        assert plan_search(Method.INT8, n_positions, 1, 1, 10, False).strides() == [(1, 0)]

@@ -2,44 +2,87 @@
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr float CLOSED = -1.0f;
 
+// Both distances are in the screen's frame. A stage that knows neither gives zeros.
+struct Candidate {
+  int row;
+  float lower;     // proven: the row is no nearer than this
+  float estimate;  // steers only which rows are verified first
+};
+
+struct Span {
+  int first;
+  int end;
+};
+
 __device__ __forceinline__ double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 
-__device__ __forceinline__ i64 tile_of(const Stage& stage, i64 i) {
-  return stage.stride * (stage.growth ? i + i / (stage.growth - 1) + 1 : i);
+__device__ __forceinline__ int round_up(int value, int step) {
+  return (value + step - 1) / step * step;
+}
+
+__device__ __forceinline__ Span tiles_of_slice(const Table& table, const Stage& stage, int slice) {
+  const i64 n_tiles = table.n_positions / TILE_ROWS;
+  return {(int)(n_tiles * slice / stage.n_slices), (int)(n_tiles * (slice + 1) / stage.n_slices)};
+}
+
+// Whether a tile on the stage's stride is new, and may hold a row that is not a late copy.
+__device__ __forceinline__ bool is_due(const Batch& batch, const Tiles& tiles, const Stage& stage,
+                                       int tile) {
+  return tiles.first_copy[tile] < batch.copy_limit && !(stage.seen && tile % stage.seen == 0);
+}
+
+// The query in a screen's slot, or -1. Queries of one cell share a block, which skips other cells.
+__device__ __forceinline__ int query_in_slot(const Batch& batch, int slot) {
+  if (slot >= batch.n_queries) return -1;
+  return batch.grouped ? batch.grouped[slot] : slot;
 }
 
 // Other blocks may close a query at any time. Seeing that late costs only time.
 __device__ __forceinline__ float current_reach(const Batch& batch, int query) {
-  return query < batch.n_queries ? *(volatile const float*)(batch.reaches + query) : CLOSED;
+  return query < 0 ? CLOSED : *(volatile const float*)(batch.reaches + query);
 }
 
-__device__ __forceinline__ void set_bound(const Table& table, const Batch& batch, int query, double key) {
-  const double slack = key + KEY_SLACK;
-  const double root = table.degree == 2 ? sqrt(slack) : table.degree == 1 ? slack : pow(slack, 1 / table.degree);
-  batch.bounds[query] = key;
-  batch.reaches[query] = (float)(root * table.unit * (1 + (double)MARGIN));
+// A screen distance that no row with at most this key exceeds.
+__device__ __forceinline__ float reach_of(const Table& table, double key) {
+  double root = key + KEY_SLACK;
+  if (table.degree == 2) {
+    root = sqrt(root);
+  } else if (table.degree != 1) {
+    root = exp2(log2(root) / table.degree);
+  }
+  return (float)(root * table.unit * (1 + (double)MARGIN));
 }
 
-__device__ __forceinline__ bool is_eligible(const Table& table, const Batch& batch, int query, i64 row) {
-  if (row < 0 || table.copies[row] >= batch.copy_limit || (batch.live && !batch.live[row])) return false;
-  if (batch.low) {
-    for (int t = 0; t < table.n_tags; t++) {
-      const i64 tag = table.tags[row * table.n_tags + t], at = (i64)query * table.n_tags + t;
-      if ((batch.low[at] <= tag && tag <= batch.high[at]) == batch.outside[at]) return false;
-    }
+__device__ __forceinline__ bool is_eligible(const Table& table, const Batch& batch, int query,
+                                            int row) {
+  if (row < 0 || table.copies[row] >= batch.copy_limit) return false;
+  if (batch.live && !batch.live[row]) return false;
+  if (!batch.low) return true;
+#pragma unroll 1
+  for (int t = 0; t < table.n_tags; t++) {
+    const i64 tag = table.tags[(i64)row * table.n_tags + t];
+    const i64 at = (i64)query * table.n_tags + t;
+    if ((batch.low[at] <= tag && tag <= batch.high[at]) == batch.outside[at]) return false;
   }
   return true;
 }
 
+__device__ __forceinline__ Candidate* candidates_of(const Batch& batch, int query) {
+  return (Candidate*)batch.candidates + (i64)query * batch.capacity;
+}
+
 // A full buffer closes the query, and the host searches for it again. Nothing is silently dropped.
-__device__ __forceinline__ void offer(const Table& table, const Batch& batch, int query, i64 row) {
-  if (!is_eligible(table, batch, query, row)) return;
+// Returns whether that happened.
+__device__ __forceinline__ bool offer(const Table& table, const Batch& batch, int query,
+                                      Candidate candidate) {
+  if (!is_eligible(table, batch, query, candidate.row)) return false;
   const unsigned slot = atomicAdd(batch.counts + query, 1u);
   if (slot < (unsigned)batch.capacity) {
-    batch.found_rows[(i64)query * batch.capacity + slot] = row;
-  } else {
-    *(volatile float*)(batch.reaches + query) = CLOSED;
+    candidates_of(batch, query)[slot] = candidate;
+    return false;
   }
+  *(volatile float*)(batch.reaches + query) = CLOSED;
+  return true;
 }
 
 // As frame.to_frame.

@@ -1,0 +1,1 @@
+"""What needs a real card (`make gpu-check`), and the host's share of a search, which does not."""
