@@ -15,6 +15,10 @@ WARPGROUP_QUERIES = 64
 MAX_BATCH = 2688
 """Enough to fill a card, and small enough that one batch's copies overlap another's kernels."""
 _BATCH_STEP = 3 * WARPGROUP_QUERIES
+_BULK_GROWTH = 5
+_BULK_SEED_TILES = 64
+_FEW_SEED_TILES = 384
+"""About one for each block that a large card runs at once."""
 _SEEDS_A_TILE = 4
 _MOST_BUFFERS = 16
 _RESERVED_SHARED_BYTES = 1024
@@ -88,7 +92,7 @@ def plan_search(
     elif n_queries <= 64 and k <= 1024:
         most_growth, seed_rows = 8, max(512, 2 * k)
     else:
-        most_growth, seed_rows = 5, max(TILE_ROWS, 2 * k)
+        most_growth, seed_rows = _BULK_GROWTH, max(TILE_ROWS, 2 * k)
     if n_positions <= seed_rows:
         return Plan(Method.PIECES, n_positions)
 
@@ -96,7 +100,8 @@ def plan_search(
     seed_tiles = 0
     rows_seen = seed_rows
     if method is Method.INT8 and n_tiles // n_cells >= 2 * k:
-        seed_tiles = min(n_tiles, max(2 * k, 384 if n_queries <= 64 else 64))
+        fewest = _FEW_SEED_TILES if n_queries <= 64 else _BULK_SEED_TILES
+        seed_tiles = min(n_tiles, max(2 * k, fewest))
         rows_seen = seed_tiles * TILE_ROWS
         seed_rows = 2 * k * TILE_ROWS // _SEEDS_A_TILE
         most_growth = max(most_growth, min(2048 // k, 16_384 // n_queries))

@@ -79,8 +79,9 @@ def test_a_narrow_table_is_pruned(cuda, make):
     share = 0.2 if make is hard_data.lattice else 0.05
     itemsize = 8 if make is hard_data.large_offset else 4
     assert work["value_bytes"] / (100 * 100_000 * 4 * itemsize) < share
-    assert work["launches"] <= 10
-    assert work["waits"] == 1
+    # From one far outlier among the queries, all ordinary rows tie. It is searched for twice more.
+    assert work["waits"] <= (3 if make is hard_data.outliers else 1)
+    assert work["launches"] <= 10 * work["waits"]
 
 
 def test_a_tree_skips_boxes_whose_tags_cannot_pass(cuda):

@@ -65,7 +65,7 @@ struct Settler {
       const bool is_last = first + blockDim.x >= count;
       if (counts->n_taken > (is_last ? 0 : blockDim.x)) verify(table, batch);
     }
-    return count ? counts->n_pending : 0;
+    return counts->n_pending;
   }
 };
 
@@ -93,12 +93,15 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
   const int n_wanted = max(batch.k, blockDim.x / LANES * 3 / 4);  // Fewer would leave threads idle.
   float cutoff = cutoff_for(candidates_of(batch, query), count, n_wanted, histogram);
 #pragma unroll 1
-  for (int pass = 0; pass < 2; pass++) {
+  for (int pass = 0; count; pass++) {
     count = settler.sift(table, batch, count, cutoff);
     if (is_seed || overflowed) count = 0;
-    cutoff = answers.keys ? (float)infinity() : -1;
+    // The second pass drops what the new bound rules out. The next stage needs room for its own.
+    if (pass && count <= batch.capacity / 4) break;
+    cutoff = answers.keys || pass ? (float)infinity() : -1;
   }
 
+  __syncthreads();
   if (threadIdx.x == 0) {
     const i64 n_verified = batch.verified[query] + settler.n_verified;
     batch.verified[query] = n_verified;
