@@ -14,7 +14,7 @@ def seconds(call: Callable[[], object]) -> float:
 def race(
     contestants: dict[str, Callable], inputs: Sequence, rounds: int = 3, settle: float = 0.1
 ) -> dict[str, float]:
-    """Median seconds a call. In each round each contestant gets up to a quarter second, or one call."""
+    """Median seconds a call. In a round, each contestant gets a quarter second or one call."""
     times = {name: [] for name in contestants}
     for turn in range(rounds):
         for name, call in contestants.items():

@@ -21,7 +21,7 @@ class Truth:
         self._kth = np.sort(self._distances(candidates), axis=1)[:, k - 1 : k]
 
     def count_wrong(self, found: np.ndarray) -> int:
-        """Neighbours that are beyond the true k-th distance, missing or repeated. Ties may go either way."""
+        """Count neighbours that are too far, missing or repeated. Ties may go either way."""
         found = np.sort(found, axis=1)
         wrong = (self._distances(found) > self._kth[: len(found)] * (1 + 1e-12)) | (found < 0)
         return int(wrong.sum() + (found[:, 1:] == found[:, :-1]).sum())

@@ -1,4 +1,4 @@
-"""Matrices that break bounds, grids and stages. Each function is (generator, n_rows, n_values) -> matrix."""
+"""Matrices that break bounds, grids and stages. Each is made from (generator, n_rows, n_values)."""
 
 import numpy as np
 

@@ -23,7 +23,7 @@ def environment(**extra):
 
 @contextlib.contextmanager
 def server_process(*options, command=NEARVOTE, **variables):
-    """Yields the process, with its `address`. Unless the test has ended it, it is stopped as an operator would."""
+    """Yields the process, with its `address`. At the end it is stopped as an operator would."""
     arguments = [*command, "serve", "--port", "0", *map(str, options)]
     with subprocess.Popen(
         arguments,

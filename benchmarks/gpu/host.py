@@ -2,7 +2,6 @@
 
 import statistics
 from collections import Counter
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -35,22 +34,22 @@ def measure(name: str, index: Index, batch: np.ndarray, most_seconds: float) -> 
     return [name, f"{len(batch):,}", readable(taken), *counts, target]
 
 
-def unwritten_answers(allocate, n_bytes: int) -> np.ndarray:
-    """No kernel runs, so answers must read as complete by themselves. These bytes are NaN."""
-    memory = allocate(n_bytes)
-    memory[...] = 0xFF
-    return memory
-
-
 def main() -> None:
     softcard.install()
-    from nearvote_kernels.cuda import lane
+    from nearvote_kernels.cuda.batch import BatchMemory
+
+    receive = BatchMemory.receive
+
+    def receive_as_complete(memory, answer, retry_bounds, where) -> None:
+        """No kernel has run to say that nothing overflowed."""
+        receive(memory, answer, retry_bounds, where)
+        retry_bounds[where] = -1
 
     softcard.card.execute = False
     softcard.card.total_bytes = 80 << 30
     softcard.card.n_processors = 132
     lines = []
-    with mock.patch.object(lane, "pinned_bytes", partial(unwritten_answers, lane.pinned_bytes)):
+    with mock.patch.object(BatchMemory, "receive", receive_as_complete):
         for name, make in (("Gaussian", hard_data.gaussian), ("Clustered", hard_data.far_clusters)):
             rows, queries = hard_data.rows_and_queries(make, 1_000_000, 128, 10_000)
             index = build_index(rows)

@@ -45,7 +45,7 @@ def device_profile(index: Index, queries: Queries, k: int) -> dict:
 
 
 def copy_bytes_per_ms(n_bytes: int) -> float:
-    """Return the card's bandwidth, counting the bytes that a copy reads and those that it writes."""
+    """Return the card's bandwidth, counting the bytes that a copy reads and writes."""
     stream = cupy.cuda.Stream()
     source = cupy.cuda.Memory(n_bytes)
     target = cupy.cuda.Memory(n_bytes)

@@ -7,7 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearvote_kernels import METRIC_NAMES, Filter, Live, Neighbors, Queries, Rows, Space, metric_named
+from nearvote_kernels import (
+    METRIC_NAMES,
+    Filter,
+    Live,
+    Neighbors,
+    Queries,
+    Rows,
+    Space,
+    metric_named,
+)
 from tests import hard_data, reference
 from tests.hard_data import gaussian, rows_and_queries
 from tests.reference import assert_same_neighbors

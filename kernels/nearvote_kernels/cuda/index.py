@@ -38,6 +38,7 @@ class CudaIndex(Index):
             self.methods = (Method.INT8, Method.INT8, Method.FLOAT, Method.FLOAT)
         self.methods += (Method.PIECES,)
         self._device = resident.device
+        self._fitting = lru_cache(256)(partial(queries_that_fit, resident))
         self._prefilter = _DevicePrefilter()
         self._masks: weakref.WeakKeyDictionary[Live, Buffer] = weakref.WeakKeyDictionary()
 
@@ -99,9 +100,9 @@ class CudaIndex(Index):
         retry_bounds = np.empty(n_queries)
 
         def run_batch(where: slice, lane: Lane) -> None:
-            size = where.stop - where.start
-            is_whole = size == n_queries
-            own_shape = shape if is_whole else shape._replace(n_queries=size)
+            n_own = where.stop - where.start
+            is_whole = n_own == n_queries
+            own_shape = shape if is_whole else shape._replace(n_queries=n_own)
             program = lane.programs.get(own_shape)
             if program is None:
                 program = search_program(self.resident, lane, own_shape)
@@ -111,11 +112,11 @@ class CudaIndex(Index):
             program.start()
             program.memory.receive(answer, retry_bounds, where)
 
-        if n_queries == 1:
-            self._device.on_lane(partial(run_batch, slice(0, 1)))
+        size = batch_size(n_queries, self._fitting(shape, self._device.scratch_bytes))
+        if size == n_queries:
+            self._device.on_lane(partial(run_batch, slice(0, size)))
         else:
-            fitting = queries_that_fit(self.resident, shape, self._device.scratch_bytes)
-            batches = blocks(n_queries, batch_size(n_queries, fitting))
+            batches = blocks(n_queries, size)
             run_all(lambda where: self._device.on_lane(partial(run_batch, where)), batches, N_LANES)
         return answer, retry_bounds
 
@@ -133,7 +134,7 @@ class CudaIndex(Index):
         keys = np.empty((len(queries), len(rows)))
         shape = self._shape(Plan(Method.PIECES, 0), queries, 0, None, 0)
         room = self._device.scratch_bytes // 2
-        height = batch_size(len(queries), queries_that_fit(self.resident, shape, room))
+        height = batch_size(len(queries), self._fitting(shape, room))
         width = room // (8 * height + 4)
 
         def fill(piece: tuple[slice, slice], lane: Lane) -> None:

@@ -148,7 +148,7 @@ def compile_kernels(code: str, shared_bytes: int) -> dict[str, Kernel]:
 
 
 def _hopper_module(code: str) -> Any:
-    """wgmma needs the target sm_90a, which `RawModule` cannot name. NVRTC has a cache of its own."""
+    """wgmma needs the target sm_90a, which `RawModule` cannot name."""
     program = nvrtc.createProgram(code, "hopper.cu", (), ())
     try:
         nvrtc.compileProgram(program, [*source.OPTIONS, "-ftz=true", "-arch=sm_90a"])

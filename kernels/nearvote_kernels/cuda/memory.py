@@ -14,7 +14,7 @@ from ..rows import Array
 
 ALIGNMENT = 256
 POOLED_BYTES = 1 << 20
-"""Arrays up to this size are recycled, because every write makes some, and freeing waits for the card."""
+"""Smaller arrays are recycled, because every write makes some, and freeing waits for the card."""
 
 _pool = cupy.cuda.MemoryPool()
 
@@ -57,7 +57,7 @@ def power_of_two_from(n_bytes: int) -> int:
 
 
 def allocate(spec: Spec, recycled: bool = False) -> Buffer:
-    """Take memory on the card. Unless it is small or `recycled`, it goes back when it is dropped."""
+    """Take memory on the card. Unless it is small or `recycled`, dropping it frees it."""
     if not spec.n_bytes:
         return spec.at(0)
     if recycled or spec.n_bytes <= POOLED_BYTES:

@@ -256,7 +256,7 @@ def test_the_launcher_checks_what_the_driver_does_not(cuda):
 
 
 def test_rows_past_two_billion_elements_are_addressed(card):
-    """Untouched memory is free, so kernels can be shown a matrix that would take too long to build."""
+    """Untouched memory is free, so kernels can be shown a matrix that is too slow to build."""
     from nearvote_kernels.cuda.launcher import Struct
     from nearvote_kernels.cuda.memory import Spec, allocate, copy_to
 

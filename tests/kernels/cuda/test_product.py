@@ -6,7 +6,7 @@ import pytest
 from nearvote import KNeighborsClassifier
 from nearvote_client import Client, Range
 from tests import hard_data, reference
-from tests.conftest import serving
+from tests.conftest import eventually, serving
 from tests.processes import server_process
 
 
@@ -56,6 +56,7 @@ def test_a_cluster_of_two_workers(card_in_children, tmp_path, monkeypatch):
     monkeypatch.setattr(builder, "FRONT_BYTES", 0)
     with local_cluster(["0", "0"]) as cluster:
         sharding = builder.ClusterBuilder(builder.connecting_to(cluster), "cuda", patience=240)
+        eventually(lambda: len(sharding._workers.alive()) == 2, "both workers are ready")
         with serving(data_dir=tmp_path, builder=sharding) as client:
             assert_answers_as_the_cpu(client)
             assert len(client.server.registry.get("m").snapshot.segments[0].index._shards) == 2

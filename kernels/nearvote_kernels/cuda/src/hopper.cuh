@@ -6,7 +6,8 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 
 // A barrier's phase ends once it has had `n_arrivals` arrivals, and all the bytes that it expects.
 __device__ __forceinline__ void init_barrier(unsigned barrier, int n_arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(n_arrivals) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(n_arrivals)
+               : "memory");
 }
 
 __device__ __forceinline__ void arrive(unsigned barrier) {
@@ -46,8 +47,8 @@ __device__ __forceinline__ void sync_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
-// Describes two chunks of an int4 matrix (n_chunks, n_items) in shared memory. In units of 16 bytes:
-// its address, the step to the next chunk, and the step to the next eight items.
+// Describes two chunks of an int4 matrix (n_chunks, n_items) in shared memory. In units of 16
+// bytes: its address, the step to the next chunk, and the step to the next eight items.
 __device__ __forceinline__ u64 describe_matrix(unsigned address, int n_items) {
   return (address & 0x3ffff) >> 4 | (u64)n_items << 16 | (u64)8 << 32;
 }

@@ -6,8 +6,9 @@ __device__ __forceinline__ void write_point(const Table& table, const Batch& bat
   const i64 start = (i64)query * table.n_values;
 #pragma unroll 4
   for (int column = threadIdx.x; column < table.n_values; column += blockDim.x) {
-    const double value = batch.is_double ? __ldg((const double*)batch.values + start + column)
-                                         : widen(__ldg((const float*)batch.values + start + column));
+    const i64 at = start + column;
+    const double value = batch.is_double ? __ldg((const double*)batch.values + at)
+                                         : widen(__ldg((const float*)batch.values + at));
     point[column] = table.is_cosine ? from_origin(table, value, column) : value;
   }
   __syncthreads();
@@ -73,7 +74,7 @@ __device__ __forceinline__ float code_query(const Table& table, const Batch& bat
 }
 
 // One block a query: its point, an empty list of neighbours and its first bound. If there are
-// cells, also its codes and its home: the nearest cell of at least `home_rows`, or else all of them.
+// cells, also its codes and its home: the nearest cell of at least `home_rows`, or else all cells.
 extern "C" __global__ void __launch_bounds__(1024, 1)
     prepare(const Table table, const Batch batch, const Tiles tiles, const CodedQueries coded,
             int home_rows) {

@@ -15,8 +15,9 @@ __device__ __forceinline__ void mma_m8n8k16(int& c0, int& c1, int a, int b) {
                : "r"(a), "r"(b));
 }
 
-// c (16, 8) += a (16, 32) * b (32, 8), in int8. Lane 4g + t gives eight columns of a's rows g (x, z)
-// and g + 8 (y, w), and the same eight of b's column g. It gets c's rows g and g + 8, at 2t and 2t + 1.
+// c (16, 8) += a (16, 32) * b (32, 8), in int8. Lane 4g + t gives eight columns of a's rows g
+// (x, z) and g + 8 (y, w), and the same eight of b's column g. It gets c's rows g and g + 8, at
+// columns 2t and 2t + 1.
 __device__ __forceinline__ void mma_m16n8k32(int* c, int4 a, int b0, int b1) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(

@@ -33,7 +33,8 @@ __device__ __forceinline__ void fetch_tile(const Tiles& tiles, int tile, Ring& r
     if (threadIdx.x % 32 == 0) {
       wait_for_phase(ring.emptied(), ring.lap ^ 1);  // On the first lap this passes at once.
       const int n_bytes = min(ring.chunks, tiles.n_chunks - first) * CHUNK_BYTES;
-      start_copy(ring.buffer(), tile_codes(tiles, tile) + first * TILE_ROWS, n_bytes, ring.filled());
+      const int4* source = tile_codes(tiles, tile) + first * TILE_ROWS;
+      start_copy(ring.buffer(), source, n_bytes, ring.filled());
     }
     ring.advance();
   }

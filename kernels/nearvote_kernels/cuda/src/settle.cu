@@ -1,6 +1,6 @@
 // Float64 keys: of the candidates, and of whole blocks of the distance matrix.
 
-// One block's work on one query. Its lists are in shared memory, with room for two entries a thread.
+// One block's work on one query. Its lists are in shared memory, with two entries a thread.
 struct Settler {
   struct Counts {
     int n_taken;    // rows that wait for their keys

@@ -1,4 +1,4 @@
-// Top-k for any k, by one block: the k-th least estimate, a sort, and a merge into the ordered list.
+// Top-k for any k, by one block: the k-th least estimate, a sort, and a merge into the best.
 constexpr int N_BINS = 256;
 
 struct Histogram {

@@ -46,7 +46,7 @@ __device__ __forceinline__ bool may_hold(double box, double bound) {
   return box < infinity() && box <= bound * (1 + (double)MARGIN) + KEY_SLACK;
 }
 
-// One warp a query descends through the nearest boxes. Its home is `count` positions around that leaf.
+// One warp a query descends through the nearest boxes. Its home is `count` positions there.
 extern "C" __global__ void __launch_bounds__(128)
     find_homes(const Table table, const Batch batch, const Tree tree, int count) {
   const int query = blockIdx.x * 4 + threadIdx.x / 32;
