@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from nearvote_client import Client, Model
-from nearvote_client.connection import Connection, method_path
 from nearvote_client.loadtest import Load, requests_for, run
+from nearvote_client.transport.connection import Connection, method_path
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.wire import read_array
 from tests.processes import server_process

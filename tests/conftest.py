@@ -81,9 +81,9 @@ def any_client(backend):
 def serving(backend="faiss", data_dir=None, memory_bytes=None, builder=None, **options):
     """A real server on loopback. The client's `server` is that server."""
     # Imported here, so that the kernels' tests run on a GPU machine that lacks the server's packages.
+    from nearvote.frontends.grpc_server import Server, ServerOptions
     from nearvote.model.registry import Registry
-    from nearvote.model.segment import Builder
-    from nearvote.service.server import Server, ServerOptions
+    from nearvote.snapshot.segment import SegmentBuilder
     from nearvote_client import Client
 
     store = None
@@ -91,7 +91,7 @@ def serving(backend="faiss", data_dir=None, memory_bytes=None, builder=None, **o
         from nearvote.storage.store import Store
 
         store = Store(str(data_dir))
-    builder = builder or Builder(
+    builder = builder or SegmentBuilder(
         backend_named(backend) if isinstance(backend, str) else backend, memory_bytes
     )
     registry = Registry(builder, store)

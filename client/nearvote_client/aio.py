@@ -11,7 +11,6 @@ import grpc
 
 from . import requests
 from .arrays import ColumnLike
-from .connection import DEFAULT_ADDRESS, Connection, ConnectionOptions
 from .errors import AnswerTooLargeError, translated
 from .explanations import Explanation, explanations_of
 from .options import (
@@ -27,8 +26,9 @@ from .options import (
 from .reports import Collector, Evaluation, StoredRows, Tuning
 from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
-from .streams import BatchCall, StreamCall
 from .tables import TableLike
+from .transport.connection import DEFAULT_ADDRESS, Connection, ConnectionOptions
+from .transport.streams import BatchCall, StreamCall
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
 from .wire import Array, Table, read_array

@@ -7,7 +7,6 @@ from typing import Any, Self, Unpack
 
 from . import requests
 from .arrays import ColumnLike
-from .connection import DEFAULT_ADDRESS, Connection, ConnectionOptions, method_path
 from .errors import AnswerTooLargeError, translated
 from .explanations import Explanation, explanations_of
 from .options import (
@@ -23,8 +22,9 @@ from .options import (
 from .reports import Collector, Evaluation, StoredRows, Tuning
 from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
-from .streams import BatchCall, StreamCall
 from .tables import TableLike
+from .transport.connection import DEFAULT_ADDRESS, Connection, ConnectionOptions, method_path
+from .transport.streams import BatchCall, StreamCall
 from .v1 import service_pb2 as pb
 from .v1.service_pb2_grpc import NearVoteStub
 from .wire import Array, Table, read_array

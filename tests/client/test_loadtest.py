@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from nearvote.model.snapshot import Snapshot
+from nearvote.snapshot.snapshot import Snapshot
 from nearvote_client import ResourceError
 from nearvote_client.loadtest import Tally, main
 

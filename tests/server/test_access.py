@@ -5,7 +5,7 @@ import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from nearvote.service.access import Access, Keys
+from nearvote.service.auth import Access, Keys
 from nearvote_client import (
     Client,
     InvalidInputError,
@@ -14,7 +14,7 @@ from nearvote_client import (
     UnauthenticatedError,
     UnavailableError,
 )
-from nearvote_client.connection import SERVICE, Connection, method_path
+from nearvote_client.transport.connection import SERVICE, Connection, method_path
 from tests.commands import run_command
 from tests.conftest import serving
 

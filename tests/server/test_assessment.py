@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from nearvote.model.snapshot import scrambled
+from nearvote.snapshot.snapshot import scrambled
 from nearvote_client import AsyncClient, InvalidInputError, ResourceError
 from tests import reference
 from tests.conftest import eventually, serving

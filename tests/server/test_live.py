@@ -18,7 +18,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from nearvote.model.segment import Builder
+from nearvote.snapshot.segment import SegmentBuilder
 from nearvote_client import InvalidInputError, Not
 from tests import reference
 from tests.conftest import eventually, serving
@@ -115,7 +115,7 @@ def test_a_write_leaves_the_matrix_alone(client):
 
 
 def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
-    model, build = client.fit("m", np.arange(1000.0), ["old"] * 1000, k=1), Builder.build
+    model, build = client.fit("m", np.arange(1000.0), ["old"] * 1000, k=1), SegmentBuilder.build
     merging, written = threading.Event(), threading.Event()
 
     def slow_build(*arguments):
@@ -124,7 +124,7 @@ def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
             written.wait(60)
         return build(*arguments)
 
-    monkeypatch.setattr(Builder, "build", slow_build)
+    monkeypatch.setattr(SegmentBuilder, "build", slow_build)
     model.upsert(np.arange(1000.0, 1500), ["old"] * 500)
     assert merging.wait(60)
     model.delete([3, *range(1000, 1500)])

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nearvote.model.snapshot import Snapshot
-from nearvote.service import batcher, handling
+from nearvote.frontends import grpc_handlers
+from nearvote.scheduler import interactive
+from nearvote.snapshot.snapshot import Snapshot
 from nearvote_client import (
     Client,
     InvalidInputError,
@@ -91,7 +92,7 @@ def test_calls_with_different_options_share_a_search_and_a_bad_one_fails_alone(c
 
 
 def test_models_take_turns(client, gate, monkeypatch):
-    monkeypatch.setattr(batcher, "_BATCH_ROWS", (2, 2))
+    monkeypatch.setattr(interactive, "_BATCH_ROWS", (2, 2))
     busy, quiet = (client.fit(f"m{n}", ROWS[:n], ROWS[:n, 0]) for n in (300, 100))
     with ThreadPoolExecutor(8) as pool:
         queue_up(
@@ -105,7 +106,7 @@ def test_models_take_turns(client, gate, monkeypatch):
 
 
 def test_overload_is_refused_and_expired_work_is_dropped(client, gate, monkeypatch):
-    monkeypatch.setattr(batcher, "MAX_WAITING_ROWS", 2)
+    monkeypatch.setattr(interactive, "MAX_WAITING_ROWS", 2)
     model = client.fit("m", ROWS, ROWS[:, 0])
     with ThreadPoolExecutor(3) as pool:
         calls = [lambda t=timeout: model.predict(ROWS[0], timeout=t) for timeout in (60, 60, 2)]
@@ -144,7 +145,7 @@ def test_small_calls_pass_a_bulk_job(client, gate):
 
 
 def test_streams_are_limited_and_idle_ones_end(monkeypatch):
-    monkeypatch.setattr(handling, "MAX_STREAMS", 1)
+    monkeypatch.setattr(grpc_handlers, "MAX_STREAMS", 1)
     finished = threading.Event()
 
     def abandoned():

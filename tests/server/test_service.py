@@ -18,9 +18,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from nearvote.frontends.grpc_server import Server
 from nearvote.model.registry import Registry
-from nearvote.model.segment import Builder
-from nearvote.service.server import Server
+from nearvote.snapshot.segment import SegmentBuilder
 from nearvote_client import (
     AsyncClient,
     Client,
@@ -252,7 +252,7 @@ def test_deadlines_and_dead_servers(client):
 
 def test_a_second_server_cannot_share_the_port(client):
     with pytest.raises(UnavailableError, match="cannot listen"):
-        Server(Registry(Builder(backend_named("faiss"))), client.server.address)
+        Server(Registry(SegmentBuilder(backend_named("faiss"))), client.server.address)
 
 
 def test_plain_json_rows(client, stub):

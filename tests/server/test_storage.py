@@ -191,8 +191,8 @@ def test_files_are_synced_before_the_reply(tmp_path):
 
 EAGER_TO_COMPACT = """
 from nearvote.cli import main
-from nearvote.model import upkeep
-upkeep._SECONDS_BETWEEN_PURGES = upkeep._IDLE_RATIO = 0
+from nearvote.model import compaction
+compaction._SECONDS_BETWEEN_PURGES = compaction._IDLE_RATIO = 0
 main()
 """
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
-from ..connection import DEFAULT_ADDRESS, Connection
 from ..errors import NearvoteError
 from ..sync import Client
+from ..transport.connection import DEFAULT_ADDRESS, Connection
 from .callers import Load, run
 from .queries import requests_for
 from .tally import Tally

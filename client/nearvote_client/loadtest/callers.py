@@ -11,8 +11,8 @@ from typing import Any
 
 import grpc
 
-from ..connection import Connection, method_path
 from ..errors import InvalidInputError, UnavailableError
+from ..transport.connection import Connection, method_path
 from ..v1 import service_pb2 as pb
 from .tally import Tally
 

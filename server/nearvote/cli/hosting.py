@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nearvote_client import Client, Model
 
     from ..model.registry import Registry
-    from ..model.segment import Builder
+    from ..snapshot.segment import SegmentBuilder
 
 DEFAULT_DATA_DIR = "nearvote-data"
 
@@ -30,7 +30,7 @@ DataDirOption = Annotated[
 
 
 def open_registry(
-    make_builder: Callable[[Path | None], Builder],
+    make_builder: Callable[[Path | None], SegmentBuilder],
     data_dir: str | None,
     wanted: Callable[[str], bool] = lambda _: True,
 ) -> Registry:
@@ -49,18 +49,18 @@ def open_registry(
     return registry
 
 
-def local_builder(backend: str, memory_bytes: int | None = None) -> Builder:
+def local_builder(backend: str, memory_bytes: int | None = None) -> SegmentBuilder:
     from nearvote_kernels import open_backend
 
-    from ..model.segment import Builder
+    from ..snapshot.segment import SegmentBuilder
 
-    return Builder(open_backend(backend), memory_bytes)
+    return SegmentBuilder(open_backend(backend), memory_bytes)
 
 
 def embedded_client(
     backend: str, data_dir: str | None, wanted: Callable[[str], bool]
 ) -> AbstractContextManager[Client]:
-    from ..service.server import private_client
+    from ..frontends.grpc_server import private_client
 
     return private_client(open_registry(lambda _: local_builder(backend), data_dir, wanted))
 

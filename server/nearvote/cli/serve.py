@@ -22,8 +22,8 @@ from .hosting import (
 from .logs import start_logging
 
 if TYPE_CHECKING:
-    from ..model.segment import Builder
-    from ..service.server import Server
+    from ..frontends.grpc_server import Server
+    from ..snapshot.segment import SegmentBuilder
 
 _log = logging.getLogger("nearvote")
 
@@ -79,10 +79,10 @@ def serve(
     dask: Cluster,
 ) -> None:
     """Serve models over gRPC."""
-    from nearvote_client.connection import is_loopback
+    from nearvote_client.transport.connection import is_loopback
 
-    from ..service.access import Access
-    from ..service.server import Server, ServerOptions
+    from ..frontends.grpc_server import Server, ServerOptions
+    from ..service.auth import Access
 
     if in_memory and data_dir:
         raise typer.BadParameter("give --data-dir or --in-memory, not both")
@@ -111,7 +111,7 @@ def serve(
     memory_bytes = memory_mb and memory_mb * 10**6
     with dask.started() if dask else nullcontext() as connect:
 
-        def make_builder(folder: Path | None) -> Builder:
+        def make_builder(folder: Path | None) -> SegmentBuilder:
             if connect is None:
                 return local_builder(backend, memory_bytes)
             from ..cluster.builder import ClusterBuilder
@@ -138,8 +138,8 @@ def health(*, remote: Remote) -> None:
     """Ask a server whether it is serving. If not, the exit code is 1."""
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-    from nearvote_client.connection import Connection
     from nearvote_client.errors import translated
+    from nearvote_client.transport.connection import Connection
 
     with Connection(**remote.terms()).channel() as channel, translated():
         reply = health_pb2_grpc.HealthStub(channel).Check(

@@ -3,7 +3,7 @@
 The front server keeps each row's id, targets and attributes, takes the writes, and votes. The values of
 its large segments are on the workers, which read them from the model's log.
 
-keeper.py    the actor on each worker, which holds shards and searches them
+actor.py     the actor on each worker, which holds shards and searches them
 workers.py   which workers are alive, and calls to them
 index.py     a segment as shards: fan out, merge, and reload what was lost
 builder.py   which segments are sharded

@@ -14,7 +14,7 @@ import distributed
 from nearvote_client.errors import UnavailableError
 from nearvote_kernels import Index, Rows, Space, open_backend
 
-from ..model.segment import Builder, Part, Segment
+from ..snapshot.segment import Part, Segment, SegmentBuilder
 from ..storage.records import LogPoint
 from .index import ShardedIndex
 from .workers import Workers
@@ -43,7 +43,7 @@ def connecting_to(cluster: Any) -> Connect:
     return connect
 
 
-class ClusterBuilder(Builder):
+class ClusterBuilder(SegmentBuilder):
     def __init__(
         self,
         connect: Connect,

@@ -17,7 +17,7 @@ from nearvote_kernels import NO_ROW, Index, Live, Neighbors, Queries, Rows, Spac
 from nearvote_kernels.index import merge
 
 from ..storage.records import LogPoint
-from .keeper import Order
+from .actor import ShardSpec
 from .workers import Worker, Workers
 
 WAIT_SECONDS = 60.0
@@ -61,16 +61,16 @@ class ShardedIndex(Index):
             ]
             with self._point.stillness:
                 outcomes = _call_all(
-                    {shard: ("load", shard.name, self._order(shard.rows)) for shard in shards}
+                    {shard: ("load", shard.name, self._spec(shard.rows)) for shard in shards}
                 )
             if None not in outcomes:
                 self.backend_name = "+".join(sorted(set(outcomes)))
                 return shards
         raise UnavailableError("the cluster has no worker that can serve")
 
-    def _order(self, run: slice) -> Order:
+    def _spec(self, run: slice) -> ShardSpec:
         parts = (getattr(self.rows, part)[run] for part in ("values", "codes", "sequence", "tags"))
-        return Order(self._point.uri, self._point.next_entry, Rows(*parts), self.space)
+        return ShardSpec(self._point.uri, self._point.next_entry, Rows(*parts), self.space)
 
     def mend(self) -> None:
         """Reload lost shards on the other workers, or give workers that have joined their share."""

@@ -10,9 +10,9 @@ from nearvote_client import InvalidInputError
 from ..files.results import Wanted
 from ..files.scoring import Job, Outcome
 from ..files.sources import ReadOptions, Sources
+from ..frontends.grpc_server import private_client
 from ..model.model import Model
 from ..model.registry import Registry
-from ..service.server import private_client
 from ..storage.log import ModelLog
 from .builder import ClusterBuilder, Connect
 from .index import WAIT_SECONDS
@@ -77,7 +77,7 @@ def score_here(
     outputs: dict[str, Path],
 ) -> Outcome:
     """Runs on a worker. `uri` is the model's log, which nothing may change until the job ends."""
-    # A worker's client gives up the task's place in the thread pool, which the keepers need in order to start.
+    # A worker's client gives up the task's place in the thread pool, which the actors need in order to start.
     registry, total = (
         Registry(ClusterBuilder(distributed.worker_client, backend_name, patience=patience)),
         Outcome(),

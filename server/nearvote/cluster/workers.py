@@ -13,7 +13,7 @@ from typing import Any
 from nearvote_client.errors import UnavailableError
 from nearvote_kernels import DeviceFaultError
 
-from .keeper import Keeper
+from .actor import ShardActor
 
 _TICK_SECONDS = 0.25
 _SEARCH_PATIENCE = 12
@@ -24,12 +24,12 @@ _log = logging.getLogger("nearvote.cluster")
 
 
 class Worker:
-    def __init__(self, address: str, keeper: Any) -> None:
-        """`keeper` is the Dask future of its actor."""
-        self.address, self._keeper, self._actor = (
+    def __init__(self, address: str, future: Any) -> None:
+        """`future` is the Dask future of its actor."""
+        self.address, self._future, self._actor = (
             address,
-            keeper,
-            keeper.result(timeout=_JOINING_SECONDS),
+            future,
+            future.result(timeout=_JOINING_SECONDS),
         )
         self.lost_at, self.has_failed = math.inf, False
         self.dropped = deque[str]()
@@ -56,7 +56,7 @@ class Worker:
                 (refused := Future[Any]()).cancel()
                 return refused
             future = asyncio.run_coroutine_threadsafe(
-                reply(), self._keeper.client.loop.asyncio_loop
+                reply(), self._future.client.loop.asyncio_loop
             )
             self._pending.add(future)
         future.add_done_callback(self._pending.discard)
@@ -93,7 +93,7 @@ class Worker:
             _log.warning("lost the worker %s: %s", self.address, why)
         for future in list(self._pending):
             future.cancel()
-        self._keeper.release()
+        self._future.release()
         self._actor = None
 
 
@@ -152,11 +152,16 @@ class Workers:
         self._joining = {
             address: self._joining.get(address)
             or self._client.submit(
-                Keeper, self._backend_name, actor=True, workers=[address], pure=False, priority=9
+                ShardActor,
+                self._backend_name,
+                actor=True,
+                workers=[address],
+                pure=False,
+                priority=9,
             )
             for address in present.keys() - self._workers.keys() - self._resting_until.keys()
         }
-        for address in [address for address, keeper in self._joining.items() if keeper.done()]:
+        for address in [address for address, future in self._joining.items() if future.done()]:
             try:
                 self._workers[address] = Worker(address, self._joining[address])
                 _log.info("using the worker %s", address)

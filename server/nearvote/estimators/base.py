@@ -14,13 +14,13 @@ from nearvote_kernels import Backend, open_backend
 from nearvote_kernels.rows import as_values
 
 from ..features.encoder import Geometry
-from ..model.answers import Inquiry
-from ..model.budget import default_budget
-from ..model.definition import Recipe
 from ..model.model import Model
-from ..model.question import Options, Question
-from ..model.segment import Builder
-from ..model.snapshot import Snapshot
+from ..query.pipeline import Inquiry
+from ..query.request import Options, Request
+from ..snapshot.budget import default_budget
+from ..snapshot.definition import FitConfig
+from ..snapshot.segment import SegmentBuilder
+from ..snapshot.snapshot import Snapshot
 from .parameters import check_count, geometry_of
 
 
@@ -74,10 +74,10 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
 
     def _index(self, values: Array, geometry: Geometry) -> None:
         """The estimator keeps the targets, for they may be of any type, and there may be thousands of them."""
-        upload = (builder := Builder(_backend(self.backend))).upload()
+        upload = (builder := SegmentBuilder(_backend(self.backend))).upload()
         upload.add({"": values}, {"none": np.zeros(len(values), np.bool_)}, {}, None)
         self._snapshot = Model.fit(
-            upload, Recipe(geometry=geometry), builder, lambda _: None, Snapshot.search
+            upload, FitConfig(geometry=geometry), builder, lambda _: None, Snapshot.search
         ).snapshot
 
     def __getstate__(self) -> dict[str, Any]:
@@ -113,7 +113,7 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
             )
         options = Options({"k": int(k)}, radius, with_predictions=False, with_neighbors=True)
         for answers in Inquiry(
-            self._snapshot, Question(queries if is_own else {"": queries}, options)
+            self._snapshot, Request(queries if is_own else {"": queries}, options)
         ).answers():
             yield self._reported(answers.arrays["distances"]), answers.arrays["ids"]
 

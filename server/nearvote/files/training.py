@@ -19,9 +19,9 @@ from nearvote_client.tables import match_names
 from .blocks import Block
 from .columns import convert, feature_kinds, read_features, remaining
 from .formats import load_matrix
+from .profile import ColumnProfile
 from .sources import Sources, reading
 from .spelling import Spelling, is_text, without_nulls
-from .survey import Tally
 
 _KIND_OF_DTYPE = {"O": "text", "i": "integer", "f": "number", "b": "boolean", "M": "date"}
 
@@ -69,11 +69,11 @@ class TrainingFiles:
             if self._kinds[name] == "text"
         }
 
-    def _survey(self) -> tuple[dict[str, str], dict[str, Tally]]:
+    def _survey(self) -> tuple[dict[str, str], dict[str, ColumnProfile]]:
         roles, model = self._roles, self._model
         others, features = (
-            {name: Tally(is_label=True) for name in roles.others},
-            defaultdict[str, Tally](Tally),
+            {name: ColumnProfile(is_label=True) for name in roles.others},
+            defaultdict[str, ColumnProfile](ColumnProfile),
         )
         names: list[str] = []
         kinds: dict[str, str] = {}

@@ -20,28 +20,28 @@ from nearvote_client.errors import (
 from nearvote_client.wire import Array
 from nearvote_kernels import OutOfMemoryError
 
+from ..evaluation.calibration import Calibrations
+from ..evaluation.tuning import choose_k
 from ..features.fields import conform
 from ..features.schema import Encoded
+from ..snapshot.definition import Definition, FitConfig
+from ..snapshot.segment import Segment, SegmentBuilder
+from ..snapshot.snapshot import Search, Snapshot
+from ..snapshot.upload import Upload, checked_ids
 from ..storage.records import Commit, LogPoint
-from .calibration import Calibrations
-from .definition import Definition, Recipe
-from .draft import (
+from .receipts import Receipts, check_request_id
+from .transaction import (
     SMALL_SEGMENT,
     Change,
     Configure,
     Delete,
-    Draft,
     Receipt,
+    Transaction,
     Upsert,
     as_part,
     by_size,
     count_classes,
 )
-from .receipts import Receipts, check_request_id
-from .segment import Builder, Segment
-from .snapshot import Search, Snapshot
-from .tuning import choose_k
-from .upload import Upload, checked_ids
 
 if TYPE_CHECKING:
     from ..storage.log import ModelLog
@@ -60,7 +60,7 @@ class _Write:
 
 
 class Model:
-    def __init__(self, snapshot: Snapshot, builder: Builder) -> None:
+    def __init__(self, snapshot: Snapshot, builder: SegmentBuilder) -> None:
         self.snapshot, self._builder = snapshot, builder
         self.save: Save = lambda _: None
         """Makes a commit durable, or raises."""
@@ -72,24 +72,24 @@ class Model:
 
     @classmethod
     def fit(
-        cls, upload: Upload, recipe: Recipe, builder: Builder, save: Save, search: Search
+        cls, upload: Upload, config: FitConfig, builder: SegmentBuilder, save: Save, search: Search
     ) -> Self:
         if not upload.n_rows:
             raise InvalidInputError(
                 "there are no rows to fit" + ": none has a target" * bool(upload.left_out)
             )
         with upload.naming_rows_as_sent():
-            definition, rows = Definition.learn(recipe, upload)
+            definition, rows = Definition.learn(config, upload)
             model = cls(Snapshot(definition, 0, (), {}, 0, 0), builder)
             model.save = save
             model._add(upload, rows, "")
-        model.snapshot.check_class_weights(recipe.settings)
-        if recipe.k_rule == "auto":
+        model.snapshot.check_class_weights(config.settings)
+        if config.k_rule == "auto":
             model.write(Configure({"k": choose_k(model.snapshot, builder, search)}, {}), "")
         return model
 
     @classmethod
-    def restore(cls, log: "ModelLog", builder: Builder) -> Self:
+    def restore(cls, log: "ModelLog", builder: SegmentBuilder) -> Self:
         stored, point = log.read(with_values=not builder.spool), log.point()
         definition, version = Definition.from_json(stored.definition), max(stored.notes)
         note = stored.notes[version]
@@ -134,7 +134,7 @@ class Model:
             upload.n_rows + len(upload.left_out),
         )
         upload.charge.release()  # The new segment is charged for these rows.
-        return self._builder.budget.patiently(lambda: self.write(change, request_id))
+        return self._builder.budget.retry_after_merge(lambda: self.write(change, request_id))
 
     def delete(self, ids: Array, request_id: str) -> Receipt:
         return self.write(Delete(checked_ids(ids, self.snapshot.definition.id_kind)), request_id)
@@ -181,7 +181,7 @@ class Model:
                         write.outcome = own_error
         for write in writes:
             if isinstance(write.outcome, NearvoteError | MemoryError):
-                # Its traceback would keep the failed draft's memory, and the old snapshot's, until a collection.
+                # Its traceback would keep the failed transaction's memory, and the old snapshot's, until a collection.
                 write.outcome = copy.copy(write.outcome)
         self._waiting.extendleft(write for write in reversed(writes) if write.outcome is None)
 
@@ -189,8 +189,8 @@ class Model:
         """Commit the longest run of these that can share one version."""
         if self._is_retired:
             raise ModelNotFoundError("the model was dropped or replaced during the write")
-        draft, receipts, taken = (
-            Draft(self.snapshot, self._builder),
+        transaction, receipts, taken = (
+            Transaction(self.snapshot, self._builder),
             dict[str, Receipt](),
             list[tuple[_Write, Receipt]](),
         )
@@ -199,7 +199,7 @@ class Model:
                 write.outcome = earlier
                 continue
             try:
-                receipt = receipts.get(write.request_id) or draft.add(write.change)
+                receipt = receipts.get(write.request_id) or transaction.add(write.change)
             except NearvoteError as error:
                 write.outcome = error
                 continue
@@ -210,25 +210,28 @@ class Model:
                 receipts[write.request_id] = receipt
         if not taken:
             return
-        written, now = draft.written(), time.time()
+        written, now = transaction.written(), time.time()
         counters = {
-            "rows": draft.n_rows,
-            "next_sequence": draft.next_sequence,
-            "next_id": draft.next_id,
+            "rows": transaction.n_rows,
+            "next_sequence": transaction.next_sequence,
+            "next_id": transaction.next_id,
         }
-        is_new = draft.version == 1 or draft.definition is not draft.base.definition
-        definition = draft.definition.to_json() if is_new else None
+        is_new = (
+            transaction.version == 1 or transaction.definition is not transaction.base.definition
+        )
+        definition = transaction.definition.to_json() if is_new else None
         note = counters | {"time": now, "receipts": receipts}
         self.snapshot = self._save_and_index(
-            draft, Commit(draft.version, note, definition, written, draft.deleted())
+            transaction,
+            Commit(transaction.version, note, definition, written, transaction.deleted()),
         )
-        self.receipts.remember(receipts, now, draft.version)
+        self.receipts.remember(receipts, now, transaction.version)
         for write, receipt in taken:
             write.outcome = receipt
 
-    def _save_and_index(self, draft: Draft, commit: Commit) -> Snapshot:
-        if draft.version > 1:  # What cannot be indexed must not be saved.
-            snapshot = draft.finish(commit.written)
+    def _save_and_index(self, transaction: Transaction, commit: Commit) -> Snapshot:
+        if transaction.version > 1:  # What cannot be indexed must not be saved.
+            snapshot = transaction.finish(commit.written)
             return replace(snapshot, point=self.save(commit))
         # A fit's log counts only once the catalogue names it, so it need not wait for the index.
         if self._builder.spool:
@@ -236,10 +239,10 @@ class Model:
                 self.save(commit),
                 [replace(r, values=r.values[:, :0].copy()) for r in commit.written],
             )
-            return replace(draft.finish(bare, point), point=point)
+            return replace(transaction.finish(bare, point), point=point)
         with ThreadPoolExecutor(1, "nearvote-save") as saver:
             saved = saver.submit(self.save, commit)
-            return replace(draft.finish(commit.written), point=saved.result())
+            return replace(transaction.finish(commit.written), point=saved.result())
 
     def retire(self) -> None:
         """Refuse further writes. Searches that are under way finish."""
@@ -275,7 +278,7 @@ class Model:
             )
 
 
-def _due_for_merging(segments: tuple[Segment, ...], builder: Builder) -> list[Segment]:
+def _due_for_merging(segments: tuple[Segment, ...], builder: SegmentBuilder) -> list[Segment]:
     for dtype in (np.float32, np.float64):
         # Writers rebuild the small ones.
         alike = [

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from nearvote_client.errors import InvalidInputError
 
-from .draft import Receipt
+from .transaction import Receipt
 
 REMEMBERED_SECONDS = 24 * 3600
 _MOST_REMEMBERED = 200_000

@@ -18,13 +18,13 @@ from nearvote_client.errors import (
     UnavailableError,
 )
 
-from .definition import Recipe
+from ..snapshot.definition import FitConfig
+from ..snapshot.segment import SegmentBuilder
+from ..snapshot.snapshot import Search
+from ..snapshot.upload import Upload
+from .compaction import LogCompactor
 from .model import Model
 from .receipts import REMEMBERED_SECONDS, check_request_id
-from .segment import Builder
-from .snapshot import Search
-from .upkeep import KeptLog
-from .upload import Upload
 
 if TYPE_CHECKING:
     from ..storage.store import Store
@@ -40,13 +40,13 @@ _log = logging.getLogger("nearvote.models")
 class _Entry:
     model: Model | NearvoteError
     """The error, if the model could not be loaded."""
-    log: KeptLog | None
+    log: LogCompactor | None
 
 
 class Registry:
     def __init__(
         self,
-        builder: Builder,
+        builder: SegmentBuilder,
         store: "Store | None" = None,
         wanted: Callable[[str], bool] = lambda _: True,
     ) -> None:
@@ -76,7 +76,7 @@ class Registry:
         try:
             if is_wanted:
                 log = self._store.open_log(key)
-                model, kept = Model.restore(log, self.builder), KeptLog(self._store, key, log)
+                model, kept = Model.restore(log, self.builder), LogCompactor(self._store, key, log)
                 model.save = kept.save
                 _log.info("loaded %s: %d rows", name, model.snapshot.n_rows)
                 return _Entry(model, kept)
@@ -90,7 +90,7 @@ class Registry:
                 f"the model {name!r} is damaged (models/{key}.lance): {cause}"
             )
             _log.error("%s", error)
-        return _Entry(error, KeptLog(self._store, key))
+        return _Entry(error, LogCompactor(self._store, key))
 
     def get(self, name: str) -> Model:
         model = self._entry(name).model
@@ -126,15 +126,15 @@ class Registry:
         self,
         name: str,
         upload: Upload,
-        recipe: Recipe,
+        config: FitConfig,
         request_id: str,
         replace: bool,
         search: Search,
     ) -> Model:
-        log = KeptLog(self._store) if self._store else None
+        log = LogCompactor(self._store) if self._store else None
         try:
             model = Model.fit(
-                upload, recipe, self.builder, log.save if log else lambda _: None, search
+                upload, config, self.builder, log.save if log else lambda _: None, search
             )
             with self._lock:
                 if not self.admit_fit(name, request_id, replace):

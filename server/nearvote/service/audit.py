@@ -13,8 +13,8 @@ import numpy as np
 from nearvote_client.errors import UnavailableError
 from nearvote_client.wire import Array
 
-from ..model.question import Answers, Options, Question
-from ..model.snapshot import Snapshot
+from ..query.request import Options, Request, Result
+from ..snapshot.snapshot import Snapshot
 
 
 class AuditLog:
@@ -23,14 +23,14 @@ class AuditLog:
         self._append(b"")
 
     @staticmethod
-    def widened(question: Question) -> Question:
+    def widened(question: Request) -> Request:
         """Asking also for what a record needs."""
         return replace(
             question, options=replace(question.options, with_neighbors=True, with_query_values=True)
         )
 
     def record(
-        self, name: str, snapshot: Snapshot, question: Question, answers: Answers, first_row: int
+        self, name: str, snapshot: Snapshot, question: Request, answers: Result, first_row: int
     ) -> None:
         """Also takes out of the answers what the caller did not ask for."""
         common = {
@@ -95,7 +95,7 @@ def _listed(array: Array) -> list[Any]:
     return cells
 
 
-def _narrow(answers: Answers, options: Options) -> None:
+def _narrow(answers: Result, options: Options) -> None:
     if not options.with_query_values:
         del answers.tables["query_values"]
     if not options.with_neighbors:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from nearvote_client.errors import AnswerTooLargeError
 
-from ..model.answers import least_bytes
 from ..model.model import Model
-from ..model.question import Answers, Question
-from ..model.snapshot import Snapshot
-from .access import PREDICT, READ, reveals_rows
+from ..query.pipeline import least_bytes
+from ..query.request import Request, Result
+from ..scheduler.context import PREDICT, READ, RequestContext
+from ..scheduler.interactive import Scheduler
+from ..snapshot.snapshot import Snapshot
 from .audit import AuditLog
-from .batcher import Batcher
-from .call import Call
+from .auth import reveals_rows
 
 
 def check_size(n_bytes: int, most_bytes: int) -> None:
@@ -22,12 +22,12 @@ def check_size(n_bytes: int, most_bytes: int) -> None:
 
 
 class Desk:
-    def __init__(self, batcher: Batcher, audit: AuditLog | None) -> None:
+    def __init__(self, batcher: Scheduler, audit: AuditLog | None) -> None:
         self.batcher, self._audit = batcher, audit
 
     def answers(
-        self, model: Model, snapshot: Snapshot, question: Question, call: Call
-    ) -> Iterator[Answers]:
+        self, model: Model, snapshot: Snapshot, question: Request, call: RequestContext
+    ) -> Iterator[Result]:
         """Pass each to `release` before it is sent."""
         if question.options.with_predictions:
             call.require(PREDICT)
@@ -42,8 +42,13 @@ class Desk:
         )
 
     def whole(
-        self, model: Model, snapshot: Snapshot, question: Question, call: Call, most_bytes: int
-    ) -> Answers:
+        self,
+        model: Model,
+        snapshot: Snapshot,
+        question: Request,
+        call: RequestContext,
+        most_bytes: int,
+    ) -> Result:
         pending, parts, n_bytes = self.answers(model, snapshot, question, call), [], 0
         if (
             question.n_rows > 1
@@ -52,14 +57,14 @@ class Desk:
         for answers in pending:
             parts.append(answers)
             check_size(n_bytes := n_bytes + answers.message_bytes(), most_bytes)
-        return Answers.join(parts)
+        return Result.join(parts)
 
     def release(
         self,
         name: str,
         snapshot: Snapshot,
-        question: Question,
-        answers: Answers,
+        question: Request,
+        answers: Result,
         first_row: int = 0,
     ) -> None:
         if self._audit and question.options.with_predictions:

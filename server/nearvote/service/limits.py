@@ -2,10 +2,11 @@
 
 from nearvote_kernels import MAX_FEATURES, MAX_K
 
+from ..evaluation.tuning import MAX_TRIALS
 from ..features.projection import MAX_LOADINGS
-from ..model.answers import MAX_EXPLAINED_CELLS, MAX_QUANTILES
-from ..model.definition import MAX_FIELDS
-from ..model.tuning import MAX_TRIALS
+from ..query.pipeline import MAX_EXPLAINED_CELLS, MAX_QUANTILES
+from ..scheduler.interactive import MAX_BULK_BYTES, MAX_WAITING_ROWS
+from ..snapshot.definition import MAX_FIELDS
 
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_MESSAGE_ROWS = 1 << 20
@@ -14,8 +15,6 @@ MAX_UNARY_ANSWER_BYTES = (4 << 20) - 1024
 MAX_CALLS = 1024
 MAX_STREAMS = 512
 """So that streams cannot crowd out unary calls and health checks."""
-MAX_WAITING_ROWS = 8192
-MAX_BULK_BYTES = 256 << 20
 
 PUBLISHED = {
     "k": MAX_K,

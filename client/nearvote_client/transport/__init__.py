@@ -1,0 +1,1 @@
+"""Carries messages between a client and a server."""

@@ -1,0 +1,1 @@
+"""Scores a model on rows whose targets are known: validation, tuning and calibration."""

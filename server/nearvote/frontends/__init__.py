@@ -1,0 +1,1 @@
+"""The network front ends of the `Api`: sockets, TLS and status codes."""

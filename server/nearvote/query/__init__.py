@@ -1,0 +1,1 @@
+"""One request against one snapshot: encode, search, predict and explain."""

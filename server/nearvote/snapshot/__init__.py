@@ -1,0 +1,1 @@
+"""One immutable version of a model: its definition, its segments and their memory."""
