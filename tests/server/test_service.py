@@ -33,8 +33,8 @@ from nearvote_client import (
     ResourceError,
     UnavailableError,
     requests,
-    streams,
 )
+from nearvote_client.transport import streams
 from nearvote_client.v1 import service_pb2 as pb
 from nearvote_client.v1.service_pb2_grpc import NearVoteStub
 from tests import reference
