@@ -1,4 +1,7 @@
-"""Brute force in float64, written from the definition in docs/exactness.md. It shares no code with the product."""
+"""Brute force in float64, written from the definition in docs/exactness.md.
+
+It shares no code with the product.
+"""
 
 import numpy as np
 
@@ -23,9 +26,11 @@ def _gower(rows, queries, factors, codes, query_codes):
     ]
     total = np.zeros((len(queries), len(rows))) + _fold(map(np.nan_to_num, gaps), np.add)
     count = sum(~np.isnan(gap) for gap in gaps)
-    for x, q in () if codes is None else zip(codes.T, query_codes.T, strict=True):
-        both = (x != -1) & (q[:, None] != -1)
-        total, count = total + (both & (x != q[:, None])), count + both
+    if codes is not None:
+        for x, q in zip(codes.T, query_codes.T, strict=True):
+            both = (x != -1) & (q[:, None] != -1)
+            total = total + (both & (x != q[:, None]))
+            count = count + both
     return np.where(count > 0, total / np.maximum(count, 1), 1.0)
 
 
@@ -33,12 +38,14 @@ def keys(
     rows, queries, metric="euclidean", p=3.0, factors=1.0, origin=0.0, codes=None, query_codes=None
 ):
     """(n_queries, n_rows) distances before the root."""
-    rows, queries = np.asarray(rows, np.float64), np.asarray(queries, np.float64)
+    rows = np.asarray(rows, np.float64)
+    queries = np.asarray(queries, np.float64)
     factors = np.full(rows.shape[1], factors, np.float64)
     if metric == "gower":
         return _gower(rows, queries, factors, codes, query_codes)
     if metric == "cosine":
-        rows, queries = _directions(rows, factors, origin), _directions(queries, factors, origin)
+        rows = _directions(rows, factors, origin)
+        queries = _directions(queries, factors, origin)
         factors = np.ones_like(factors)
     if metric == "hamming":
         factors = np.sign(factors)
@@ -73,8 +80,10 @@ def assert_same_neighbors(found, expected):
     expected_keys, expected_rows = expected
     assert found.rows.shape == expected_rows.shape
     wrong = ((found.rows != expected_rows) | (found.keys != expected_keys)).any(axis=1)
-    for query in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        query = wrong.argmax()
         raise AssertionError(
-            f"query {query} (of {wrong.sum()} wrong): rows {found.rows[query]} at {found.keys[query]},"
+            f"query {query} (of {wrong.sum()} wrong):"
+            f" rows {found.rows[query]} at {found.keys[query]},"
             f" expected {expected_rows[query]} at {expected_keys[query]}"
         )

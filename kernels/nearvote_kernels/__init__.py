@@ -7,11 +7,13 @@ distance before its root, in float64 and in one fixed order, so all backends ret
 Computing every key would be slow, and the usual float32 shortcuts lose neighbours. So each backend
 has cheap stages that may only discard rows proven too far, and computes keys for what is left:
 
-    prune    skip whole tiles of rows by their bounds             layout/
-    screen   int8 or float32 distances, with a rounding margin    cuda/, cpu/, faiss_backend.py
-    verify   the float64 key, which also tightens the bound       space.py, and its twin in each kernel
+    prune    skip whole tiles of rows by their bounds            layout/
+    screen   int8 or float32 distances, with a rounding margin   cuda/, cpu/, faiss_backend.py
+    verify   the float64 key, which also tightens the bound      space.py, and again in each kernel
 
-docs/exactness.md proves the margins. Nothing here knows of labels, column names or gRPC.
+A query's *bound* is a key that none of its neighbours exceeds. Its *reach* is the same limit as a
+distance in the screen's coordinates. docs/exactness.md proves the margins. Nothing here knows of
+labels, column names or gRPC.
 """
 
 from .backends import BACKEND_NAMES, open_backend

@@ -1,8 +1,9 @@
 """The coordinates in which screens work, and the margins that they all share.
 
-A screen sees `clip((point - centre) * weight * unit)`. Centring saves the digits that an offset would
-eat, the unit is a power of two that brings ordinary rows near 1, and clipping keeps outliers finite.
-Clipping never moves two points apart, so a lower bound on the clipped distance holds for the true one.
+A screen sees `clip((point - centre) * weight * unit)`. Centring saves the digits that an offset
+would take, the unit is a power of two that brings ordinary rows near 1, and clipping keeps outliers
+finite. Clipping never moves two points apart, so a lower bound on the clipped distance holds for
+the true one.
 """
 
 import math
@@ -19,20 +20,29 @@ MARGIN = 2.0**-20
 
 
 def sample_rows(n_rows: int, size: int) -> Array:
-    """Row numbers for estimates. They steer speed alone, never an answer."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(size, n_rows), replace=False))
+    """Return up to `size` row numbers in rising order, chosen at random with a fixed seed."""
+    generator = np.random.default_rng(0)
+    return np.sort(generator.choice(n_rows, min(size, n_rows), replace=False))
 
 
 def unit_for(offsets: Array) -> float:
-    """The unit for rows that lie at these weighted offsets from their centres."""
+    """Return the power of two that brings the median row's largest coordinate near 1.
+
+    `offsets` (n_rows, n_columns) are the rows' weighted offsets from their centres.
+    """
     extents = np.abs(offsets).max(axis=1, initial=0)
     extents = extents[extents > 0]
-    exponent = math.frexp(np.median(extents))[1] if len(extents) else 0
+    if not len(extents):
+        return 1.0
+    _, exponent = math.frexp(np.median(extents))
     return 2.0 ** -max(-400, min(400, exponent))
 
 
 def to_frame(points: Array, centre: Array, scaled_weights: Array) -> Array:
-    """Float32 screen coordinates."""
+    """Return the float32 screen coordinates of `points` (..., n_columns).
+
+    `scaled_weights` (n_columns,) are the columns' weights times the unit.
+    """
     offsets = points - centre
     offsets *= scaled_weights
     offsets.clip(-CLIP, CLIP, out=offsets)
@@ -40,5 +50,6 @@ def to_frame(points: Array, centre: Array, scaled_weights: Array) -> Array:
 
 
 def reach_of(keys: Array, space: Space, unit: float) -> Array:
-    """A screen distance that no row with at most this key exceeds."""
-    return np.asarray((keys + KEY_SLACK) ** (1 / space.metric.degree) * unit * (1 + MARGIN))
+    """Return, for each key, a screen distance that no row with at most that key exceeds."""
+    distances = (keys + KEY_SLACK) ** (1 / space.metric.degree)
+    return np.asarray(distances * unit * (1 + MARGIN))

@@ -29,14 +29,23 @@ class Runs:
     counts: Array
 
 
-class Prefilter:
-    """It sorts a column of tags, at 16 bytes a row, when a filter first names that column.
+@dataclass(frozen=True)
+class _SortedColumn:
+    tags: Array
+    """(n_rows,) one column of tags, in rising order."""
+    rows: Array
+    """(n_rows,) the row that each came from."""
 
-    This class verifies the listed rows on the host. A backend may override that.
+
+class Prefilter:
+    """Lists the rows of one index that pass a filter, and verifies them.
+
+    It sorts a column of tags, at 16 bytes a row, when a filter first names that column. This class
+    verifies the listed rows on the host. A backend may override that.
     """
 
     def __init__(self) -> None:
-        self._sorted: dict[int, tuple[Array, Array]] = {}
+        self._sorted: dict[int, _SortedColumn] = {}
 
     def search(
         self,
@@ -62,20 +71,20 @@ class Prefilter:
         listed = np.flatnonzero(is_listed & (fewest > 0))
         narrowest = counts[listed].argmin(axis=1)
         for column in np.unique(narrowest).tolist():
-            own = listed[narrowest == column]
-            runs = Runs(column, starts[own, column], counts[own, column])
-            answer.put(own, self.verify_runs(index, queries[own], runs, k, live))
+            which = listed[narrowest == column]
+            runs = Runs(column, starts[which, column], counts[which, column])
+            answer.put(which, self.verify_runs(index, queries[which], runs, k, live))
         return answer
 
     def order(self, column: int) -> Array:
         """Return the rows (n_rows,) in rising order of a column that a filter has named."""
-        return self._sorted[column][1]
+        return self._sorted[column].rows
 
     def most_listed(self, index: Index, k: int) -> float:
         """Return the count of passing rows up to which listing is cheaper than searching."""
         # Listing costs in proportion to the count, and searching to k * n_rows / count.
         n_rows = len(index.rows)
-        n_columns = max(4, index.space.n_values + index.space.n_codes)
+        n_columns = max(4, index.space.n_features)
         return min(n_rows // 64, math.sqrt(k * n_rows / n_columns))
 
     def verify_runs(
@@ -90,10 +99,10 @@ class Prefilter:
             members = np.flatnonzero(magnitudes == magnitude)
             steps = np.arange(runs.counts[members].max())
             for block in blocks(len(members), _PAIRS_AT_ONCE // len(steps)):
-                own = members[block]
-                rows = order.take(runs.starts[own, None] + steps, mode="wrap")
-                rows[steps >= runs.counts[own, None]] = NO_ROW
-                answer.put(own, index.verify(queries[own], rows, k, live))
+                which = members[block]
+                rows = order.take(runs.starts[which, None] + steps, mode="wrap")
+                rows[steps >= runs.counts[which, None]] = NO_ROW
+                answer.put(which, index.verify(queries[which], rows, k, live))
         return answer
 
     def _runs(self, tags: Array, ranges: Filter) -> tuple[Array, Array]:
@@ -104,8 +113,8 @@ class Prefilter:
         for column in np.flatnonzero(is_named.any(axis=0)).tolist():
             if column not in self._sorted:
                 order = np.argsort(tags[:, column], kind="stable")
-                self._sorted[column] = tags[order, column], order
-            rising = self._sorted[column][0]
+                self._sorted[column] = _SortedColumn(tags[order, column], order)
+            rising = self._sorted[column].tags
             first = np.searchsorted(rising, ranges.low[:, column])
             end = np.maximum(first, np.searchsorted(rising, ranges.high[:, column], "right"))
             outside = ranges.outside[:, column]

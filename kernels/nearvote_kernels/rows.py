@@ -14,19 +14,19 @@ MISSING_CODE = -1
 
 
 def as_values(values: ArrayLike) -> Array:
-    """A C-ordered matrix, in float32 if that holds every value of its type and otherwise in float64."""
+    """Return a C-ordered matrix: float32 if that holds every value of the type, or else float64."""
     matrix = np.asarray(values)
     if matrix.ndim != 2:
         raise ValueError(f"values must be a matrix, not of shape {matrix.shape}")
-    return np.ascontiguousarray(
-        matrix, np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
-    )
+    dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
+    return np.ascontiguousarray(matrix, dtype)
 
 
-def _per_row(name: str, array: ArrayLike | None, n_rows: int, dtype: type) -> Array:
-    matrix: Array = (
-        np.empty((n_rows, 0), dtype) if array is None else np.ascontiguousarray(array, dtype)
-    )
+def _optional_matrix(name: str, array: ArrayLike | None, n_rows: int, dtype: type) -> Array:
+    """Return `array` as a C-ordered matrix of `n_rows` rows. None gives one with no columns."""
+    if array is None:
+        return np.empty((n_rows, 0), dtype)
+    matrix: Array = np.ascontiguousarray(array, dtype)
     if matrix.ndim != 2 or len(matrix) != n_rows:
         raise ValueError(f"{name} must be a matrix of {n_rows} rows, not of shape {matrix.shape}")
     return matrix
@@ -35,8 +35,9 @@ def _per_row(name: str, array: ArrayLike | None, n_rows: int, dtype: type) -> Ar
 class Rows:
     """Training rows, in order of sequence number: of two rows that tie, the first wins.
 
-    `values` (n, n_values) are numbers and `codes` (n, n_codes) are categories; both count in the
-    distance. `tags` (n, n_tags) are only for filters. The arrays are shared, so do not change them.
+    `values` (n_rows, n_values) are numbers and `codes` (n_rows, n_codes) are categories. Both count
+    in the distance. `tags` (n_rows, n_tags) are only for filters. The arrays are shared with the
+    caller, who must not change them.
     """
 
     def __init__(
@@ -48,8 +49,8 @@ class Rows:
     ) -> None:
         self.values = as_values(values)
         n_rows = len(self.values)
-        self.codes = _per_row("codes", codes, n_rows, np.int32)
-        self.tags = _per_row("tags", tags, n_rows, np.int64)
+        self.codes = _optional_matrix("codes", codes, n_rows, np.int32)
+        self.tags = _optional_matrix("tags", tags, n_rows, np.int64)
         self.sequence = np.arange(n_rows) if sequence is None else np.asarray(sequence, np.int64)
         if self.sequence.shape != (n_rows,) or (self.sequence[1:] <= self.sequence[:-1]).any():
             raise ValueError("sequence numbers must rise from each row to the next")
@@ -59,7 +60,10 @@ class Rows:
 
 
 class Live:
-    """An immutable mask of the rows that have not been deleted. A backend may keep its own copy."""
+    """An immutable mask (n_rows,) of the rows that have not been deleted.
+
+    The rows numbered in `without` are deleted too. A backend may keep its own copy of the mask.
+    """
 
     def __init__(self, mask: ArrayLike, without: ArrayLike = ()) -> None:
         self.mask = np.array(mask, np.bool_)
@@ -68,7 +72,10 @@ class Live:
 
 
 class Filter(NamedTuple):
-    """One range per query and tag. A row passes if, for every tag, `(low <= tag <= high) != outside`."""
+    """One range for each query and tag, as three arrays (n_queries, n_tags).
+
+    A row passes if, for every tag, `(low <= tag <= high) != outside`.
+    """
 
     low: Array
     high: Array
@@ -76,14 +83,22 @@ class Filter(NamedTuple):
 
     @classmethod
     def of(cls, low: ArrayLike, high: ArrayLike, outside: ArrayLike = False) -> Self:
-        bounds = np.broadcast_arrays(np.asarray(low, np.int64), np.asarray(high, np.int64), outside)
+        """Make a filter from arrays that broadcast to (n_queries, n_tags)."""
+        low = np.asarray(low, np.int64)
+        high = np.asarray(high, np.int64)
+        low, high, outside = np.broadcast_arrays(low, high, outside)
         return cls(
-            *(np.array(a, t, order="C") for a, t in zip(bounds, ("i8", "i8", "?"), strict=True))
+            np.array(low, np.int64, order="C"),
+            np.array(high, np.int64, order="C"),
+            np.array(outside, np.bool_, order="C"),
         )
 
 
 class Queries:
-    """Query rows. `limits` holds, for each, the largest key that a neighbour may have."""
+    """Query rows, with `values` and `codes` as in `Rows`.
+
+    `limits` (n_queries,) holds the largest key that a neighbour of each query may have.
+    """
 
     __slots__ = ("codes", "filter", "limits", "values")
 
@@ -96,7 +111,7 @@ class Queries:
     ) -> None:
         self.values = as_values(values)
         n_queries = len(self.values)
-        self.codes = _per_row("codes", codes, n_queries, np.int32)
+        self.codes = _optional_matrix("codes", codes, n_queries, np.int32)
         self.filter = filter
         self.limits = None if limits is None else np.full(n_queries, limits, np.float64)
 
@@ -112,13 +127,16 @@ class Queries:
         )
 
     def bounds(self) -> Array:
-        """A new array of the limits, infinite where there are none."""
+        """Return a new array (n_queries,) of the limits, which are infinite if there are none."""
         return np.full(len(self), np.inf) if self.limits is None else self.limits.copy()
 
 
 @dataclass(slots=True)
 class Neighbors:
-    """Nearest first. Where fewer than k rows qualify, the rest are `NO_ROW` with an infinite key."""
+    """Each query's neighbours, nearest first.
+
+    Where fewer than k rows qualify, the rest are `NO_ROW` with an infinite key.
+    """
 
     keys: Array
     """(n_queries, k) float64."""
@@ -129,6 +147,7 @@ class Neighbors:
 
     @classmethod
     def none(cls, n_queries: int, k: int) -> Self:
+        """Return an answer in which no query has a neighbour yet."""
         shape = (n_queries, k)
         return cls(np.full(shape, np.inf), np.full(shape, NO_ROW), np.zeros(n_queries, np.int64))
 

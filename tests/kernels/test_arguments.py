@@ -10,9 +10,9 @@ def test_faults_name_each_row_and_column():
     values = np.array([[1, 2], [np.nan, 0], [0, -np.inf], [0, 1e200], [0, 0]])
     faults = Space(metric_named("cosine"), [1, 1]).faults(values)
     assert {row: column for row, (column, _) in faults.items()} == {1: 0, 2: 1, 3: 1, 4: None}
-    assert ["missing" in faults[1][1], "infinite" in faults[2][1], "overflow" in faults[3][1]] == [
-        True
-    ] * 3
+    assert "missing" in faults[1][1]
+    assert "infinite" in faults[2][1]
+    assert "overflow" in faults[3][1]
 
 
 def test_a_factor_or_a_power_can_make_a_value_too_large():

@@ -1,6 +1,7 @@
 """The kernel for narrow tables: depth first through the tree, nearest box first.
 
-A leaf holds its points column by column, so their exact keys cost no more than a screen would.
+Leaves are on level 0 and the root is on level `n_levels`. The children of node i on level l are the
+family `level_starts[l - 1] + i`. See layout/tree.py.
 """
 
 import numpy as np
@@ -8,199 +9,122 @@ from numba.types import boolean, float64, int32, int64, uint8
 
 from ..frame import MARGIN
 from ..rows import Array
-from ..space import KEY_SLACK, LANES
-from .best import (
-    BATCH_TYPES,
-    SCREENED,
-    begin,
-    consider,
-    finish,
+from ..space import KEY_SLACK
+from . import topk
+from .arguments import (
+    ANSWER_TYPES,
+    INPUT_TYPES,
+    filter_range,
     is_eligible,
-    magnitude_or_zero,
     new_batch,
-    open_batch,
+    query_point,
+    set_answer,
+    set_inputs,
     table_at,
-    term,
 )
 from .jit import array, compiled, entry_point, inlined
-from .other_metrics import combined, is_rounded, least_term, powered_key
-from .structs import Pointer, Record, Struct, advance, keep_alive, recast, start_of
-from .vectors import (
-    Vector,
-    greater,
-    lanes_at_most,
-    lesser,
-    load,
-    lowest_bit,
-    prefetch,
-    splat,
-    store,
-)
-
-FAN_OUT = 8
-LEAF_ROWS = 32
+from .other_metrics import is_rounded, minkowski_key
+from .simd import CACHE_LINE, lanes_at_most, lowest_bit, prefetch, store
+from .structs import Pointer, Record, Struct, advance, keep_alive, pointer_to, recast, start_of
+from .tree_keys import FAN_OUT, LEAF_ROWS, box_keys, leaf_hits
 
 TREE = Struct(
-    leaves=[uint8],  # (n_leaves, n_columns, LEAF_ROWS) floats or doubles
-    boxes=[float64],
-    tag_boxes=[int64],
-    first_copy=[int32],
-    level_starts=[int64],
+    leaves=pointer_to(uint8),  # (n_leaves, n_columns, LEAF_ROWS) doubles or floats
+    boxes=pointer_to(float64),  # (n_families, 2, n_columns, FAN_OUT)
+    tag_boxes=pointer_to(int64),  # (n_families, 2, n_tags, FAN_OUT)
+    first_copy=pointer_to(int32),  # (n_families, FAN_OUT)
+    level_starts=pointer_to(int64),  # (n_levels,)
     n_levels=int64,
-    is_double=boolean,
+    is_double=boolean,  # The type of the leaves.
 )
 _tree_at = TREE.at
+
 _LEVEL_BITS = 5
-_MOST_PREFETCHED = 4096
+"""An entry of the stack holds a node's level in this many bits, and its number above them."""
+_LEVEL_MASK = (1 << _LEVEL_BITS) - 1
+_MOST_PREFETCHED_BYTES = 4096
 
 
 @inlined
 def _loosened(table: Record, bound: float) -> float:
-    """No box or sum of terms above this holds a neighbour. A box's key is summed in another order."""
-    loose: float = bound * table.divisor * (1 + MARGIN) + KEY_SLACK
-    return loose
+    """Return a sum of terms above which no box or row is within the bound.
+
+    A box's terms are summed in another order than a row's, and Gower's sum is yet to be divided.
+    """
+    loose_bound: float = bound * table.divisor * (1 + MARGIN) + KEY_SLACK
+    return loose_bound
 
 
 @inlined
-def _box_gaps(table: Record, boxes: Pointer, point: Pointer, column: int) -> Vector:
-    target = splat(point[column], FAN_OUT)
-    nearest = greater(target, load(advance(boxes, column * FAN_OUT), FAN_OUT))
-    return (
-        lesser(nearest, load(advance(boxes, (table.n_columns + column) * FAN_OUT), FAN_OUT))
-        - target
-    )
-
-
-@inlined
-def _box_keys(table: Record, tree: Record, family: int, point: Pointer) -> Vector:
-    """For each child, the key of the nearest point in its box."""
-    boxes, keys = advance(tree.boxes, family * 2 * table.n_columns * FAN_OUT), splat(0.0, FAN_OUT)
-    if table.family == SCREENED:
-        for column in range(table.n_values):
-            keys = keys + term(
-                table,
-                _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT),
-            )
-    else:
-        for column in range(table.n_values):
-            gaps = _box_gaps(table, boxes, point, column) * splat(table.weights[column], FAN_OUT)
-            keys = combined(table, keys, least_term(table, gaps))
-    for c in range(table.n_codes):
-        differs = lesser(
-            magnitude_or_zero(_box_gaps(table, boxes, point, table.n_values + c)),
-            splat(1.0, FAN_OUT),
-        )
-        keys = combined(table, keys, differs * splat(table.costs[c], FAN_OUT))
-    return keys
-
-
-@inlined
-def _gaps(leaf: Pointer, point: Pointer, column: int) -> Vector:
-    return load(advance(leaf, column * LEAF_ROWS), LEAF_ROWS) - splat(point[column], LEAF_ROWS)
-
-
-@inlined
-def _lane(table: Record, leaf: Pointer, point: Pointer, column: int) -> Vector:
-    sums = splat(0.0, LEAF_ROWS)
-    while column < table.n_values:
-        sums = sums + term(
-            table, _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS)
-        )
-        column += LANES
-    return sums
-
-
-@inlined
-def _quarter(table: Record, leaf: Pointer, point: Pointer, lane: int) -> Vector:
-    return _lane(table, leaf, point, lane) + _lane(table, leaf, point, lane + 4)
-
-
-@inlined
-def _leaf_hits(
-    table: Record, leaf: Pointer, point: Pointer, bound: float, numeric_keys: Pointer
-) -> int:
-    """A bit for each row that may be within the bound. Stores their keys, before the categories."""
-    if table.family == SCREENED:
-        even = _quarter(table, leaf, point, 0) + _quarter(table, leaf, point, 2)
-        keys = even + (_quarter(table, leaf, point, 1) + _quarter(table, leaf, point, 3))
-    else:
-        keys = splat(0.0, LEAF_ROWS)
-        for column in range(table.n_values):
-            gaps = _gaps(leaf, point, column) * splat(table.weights[column], LEAF_ROWS)
-            keys = combined(table, keys, least_term(table, gaps))
-            if column % 4 == 3 and not lanes_at_most(keys, bound):
-                return 0
-    hits: int = lanes_at_most(keys, bound)
-    if not hits:
-        return 0
-    store(numeric_keys, keys)
-    for column in range(table.n_values, table.n_columns):
-        differs = lesser(magnitude_or_zero(_gaps(leaf, point, column)), splat(1.0, LEAF_ROWS))
-        keys = combined(
-            table, keys, differs * splat(table.costs[column - table.n_values], LEAF_ROWS)
-        )
-    return lanes_at_most(keys, bound) if table.n_codes else hits
-
-
-@inlined
-def _open_leaf(
-    table: Record, tree: Record, batch: Record, query: int, leaf: int, bound: float, spare: Pointer
+def _search_leaf(
+    table: Record, tree: Record, batch: Record, query: int, leaf: int, bound: float, keys: Pointer
 ) -> float:
-    point, start = (
-        advance(batch.points, query * table.n_columns),
-        leaf * table.n_columns * LEAF_ROWS,
-    )
-    loose = _loosened(table, bound)
+    """Offer a leaf's rows to the query's heap, and return the new bound. `keys` is scratch."""
+    point = query_point(table, batch, query)
+    start = leaf * table.n_columns * LEAF_ROWS
+    loose_bound = _loosened(table, bound)
     if tree.is_double:
-        hits = _leaf_hits(
-            table, advance(recast(tree.leaves, np.float64), start), point, loose, spare
-        )
+        doubles = advance(recast(tree.leaves, np.float64), start)
+        hits = leaf_hits(table, doubles, point, loose_bound, keys)
     else:
-        hits = _leaf_hits(
-            table, advance(recast(tree.leaves, np.float32), start), point, loose, spare
-        )
+        floats = advance(recast(tree.leaves, np.float32), start)
+        hits = leaf_hits(table, floats, point, loose_bound, keys)
     batch.verified[query] += LEAF_ROWS
     while hits:
         i = lowest_bit(hits)
         hits &= hits - 1
-        if spare[i] <= _loosened(table, bound):
+        if keys[i] <= _loosened(table, bound):  # An earlier hit may have lowered the bound.
             row = table.order[leaf * LEAF_ROWS + i]
             if is_eligible(table, batch, query, row):
-                key = powered_key(table, row, point) if is_rounded(table) else spare[i]
-                bound = consider(table, batch, query, row, key, bound)
+                key = minkowski_key(table, row, point) if is_rounded(table) else keys[i]
+                bound = topk.push(table, batch, query, row, key, bound)
     return bound
 
 
 @inlined
 def _prefetch_node(table: Record, tree: Record, level: int, node: int) -> None:
+    """Start to load what a visit to the node will read: its children's boxes, or its rows."""
     if level:
-        n_bytes = 16 * table.n_columns * FAN_OUT
-        start = advance(
-            recast(tree.boxes, np.uint8), (tree.level_starts[level - 1] + node) * n_bytes
-        )
+        n_bytes = 2 * table.n_columns * FAN_OUT * 8
+        family = tree.level_starts[level - 1] + node
+        start = advance(recast(tree.boxes, np.uint8), family * n_bytes)
     else:
-        n_bytes = (8 if tree.is_double else 4) * table.n_columns * LEAF_ROWS
+        n_bytes = table.n_columns * LEAF_ROWS * (8 if tree.is_double else 4)
         start = advance(tree.leaves, node * n_bytes)
-    for offset in range(0, min(n_bytes, _MOST_PREFETCHED), 64):
+    for offset in range(0, min(n_bytes, _MOST_PREFETCHED_BYTES), CACHE_LINE):
         prefetch(advance(start, offset))
 
 
 @inlined
-def _may_pass(
+def _may_pass_filter(
     table: Record, tree: Record, batch: Record, query: int, family: int, child: int
 ) -> bool:
-    """Whether the tags under a node leave room for a row that passes the query's filter."""
-    for t in range(table.n_tags):
-        allowed = advance(batch.ranges, 3 * (query * table.n_tags + t))
-        corner = advance(tree.tag_boxes, (2 * family * table.n_tags + t) * FAN_OUT + child)
-        low, high = corner[0], corner[table.n_tags * FAN_OUT]
-        if (
-            allowed[0] <= low and high <= allowed[1]
-            if allowed[2]
-            else high < allowed[0] or allowed[1] < low
-        ):
+    """Say whether the tags under a node leave room for a row that passes the query's filter."""
+    for tag in range(table.n_tags):
+        low, high, outside = filter_range(table, batch, query, tag)
+        corners = advance(tree.tag_boxes, (2 * family * table.n_tags + tag) * FAN_OUT + child)
+        least_tag = corners[0]
+        greatest_tag = corners[table.n_tags * FAN_OUT]
+        if outside:
+            if low <= least_tag and greatest_tag <= high:
+                return False
+        elif greatest_tag < low or high < least_tag:
             return False
     return True
+
+
+@inlined
+def _insert_sorted(
+    entries: Pointer, keys: Pointer, first: int, size: int, entry: int, key: float
+) -> None:
+    """Add an entry to a stack of `size`, keeping the keys from `first` upwards in falling order."""
+    place = size
+    while place > first and keys[place - 1] <= key:
+        entries[place] = entries[place - 1]
+        keys[place] = keys[place - 1]
+        place -= 1
+    entries[place] = entry
+    keys[place] = key
 
 
 @compiled()
@@ -209,49 +133,54 @@ def _walk_one(
     tree: Record,
     batch: Record,
     query: int,
-    nodes: Pointer,
-    boxes: Pointer,
-    spare: Pointer,
+    stack: Pointer,
+    stack_keys: Pointer,
+    keys: Pointer,
 ) -> None:
-    """`nodes` and `boxes` are a stack of (node, level) and of box keys. Leaves are on level 0."""
-    point = advance(batch.points, query * table.n_columns)
-    bound = begin(batch, query)
-    nodes[0], boxes[0], size = tree.n_levels, 0.0, 1
+    """Answer one query.
+
+    `stack` holds the nodes that are still to be visited, and `stack_keys` the keys of their boxes.
+    `keys` is scratch for LEAF_ROWS doubles.
+    """
+    point = query_point(table, batch, query)
+    bound = topk.clear(batch, query)
+    stack[0] = tree.n_levels  # The root, which is node 0 of its level.
+    stack_keys[0] = 0.0
+    size = 1
     while size:
         size -= 1
         loose_bound = _loosened(table, bound)
-        if boxes[size] > loose_bound:
+        if stack_keys[size] > loose_bound:
             continue
-        node, level = nodes[size] >> _LEVEL_BITS, nodes[size] & (1 << _LEVEL_BITS) - 1
+        node = stack[size] >> _LEVEL_BITS
+        level = stack[size] & _LEVEL_MASK
         if level == 0:
-            bound = _open_leaf(table, tree, batch, query, node, bound, spare)
+            bound = _search_leaf(table, tree, batch, query, node, bound, keys)
             continue
-        family, first_sibling = tree.level_starts[level - 1] + node, size
-        keys = _box_keys(table, tree, family, point)
-        store(spare, keys)
-        children = lanes_at_most(keys, loose_bound)
-        while children:
-            child = lowest_bit(children)
-            children &= children - 1
+
+        family = tree.level_starts[level - 1] + node
+        child_keys = box_keys(table, tree.boxes, family, point)
+        store(keys, child_keys)
+        near_children = lanes_at_most(child_keys, loose_bound)
+        first_sibling = size
+        while near_children:
+            child = lowest_bit(near_children)
+            near_children &= near_children - 1
+            # This also skips an absent child.
             if tree.first_copy[family * FAN_OUT + child] >= batch.copy_limit:
                 continue
-            if batch.has_filter and not _may_pass(table, tree, batch, query, family, child):
+            if batch.has_filter and not _may_pass_filter(table, tree, batch, query, family, child):
                 continue
-            if bound < np.inf:
-                _prefetch_node(table, tree, level - 1, node * FAN_OUT + child)
-            place = size
-            while place > first_sibling and boxes[place - 1] <= spare[child]:
-                nodes[place], boxes[place] = nodes[place - 1], boxes[place - 1]
-                place -= 1
-            nodes[place], boxes[place] = (
-                (node * FAN_OUT + child) << _LEVEL_BITS | level - 1,
-                spare[child],
-            )
+            child_node = node * FAN_OUT + child
+            if bound < np.inf:  # Until then every child is near, and few will be visited.
+                _prefetch_node(table, tree, level - 1, child_node)
+            entry = (child_node << _LEVEL_BITS) | (level - 1)
+            _insert_sorted(stack, stack_keys, first_sibling, size, entry, keys[child])
             size += 1
-    finish(batch, query)
+    topk.sort(batch, query)
 
 
-@entry_point(int64, int64, array(int64), *BATCH_TYPES)
+@entry_point(int64, int64, array(int64), *INPUT_TYPES, *ANSWER_TYPES)
 def walk(
     table_address: int,
     tree_address: int,
@@ -266,30 +195,47 @@ def walk(
     rows: Array,
     verified: Array,
 ) -> None:
-    """Answer the queries listed in `which`, or all if it is empty."""
-    table, tree, batch = table_at(table_address), _tree_at(tree_address), new_batch()
-    open_batch(batch, (points, codes, ranges, limits, live, copy_limit, keys, rows, verified))
-    depth = FAN_OUT * (tree.n_levels + 1)
-    scratch = np.empty(2 * depth + LEAF_ROWS)
-    boxes = start_of(scratch)
-    nodes, spare = recast(advance(boxes, depth), np.int64), advance(boxes, 2 * depth)
-    for i in range(len(which) or len(points)):
-        _walk_one(table, tree, batch, which[i] if len(which) else i, nodes, boxes, spare)
+    """Answer the queries listed in `which`, or all of them if it is empty.
+
+    The arguments after `which` are the fields of a `BatchInputs`, and of the `Neighbors` to fill.
+    """
+    table = table_at(table_address)
+    tree = _tree_at(tree_address)
+    batch = new_batch()
+    set_inputs(batch, points, codes, ranges, limits, live, copy_limit)
+    set_answer(batch, keys, rows, verified)
+
+    stack_size = FAN_OUT * (tree.n_levels + 1)
+    scratch = np.empty(2 * stack_size + LEAF_ROWS)
+    stack_keys = start_of(scratch)
+    stack = recast(advance(stack_keys, stack_size), np.int64)
+    node_keys = advance(stack_keys, 2 * stack_size)
+    n_queries = len(which) or len(points)
+    for i in range(n_queries):
+        query = which[i] if len(which) else i
+        _walk_one(table, tree, batch, query, stack, stack_keys, node_keys)
     keep_alive(scratch)
 
 
 @entry_point(int64, int64, array(float64, 2), array(int64))
-def find_homes(table_address: int, tree_address: int, points: Array, homes: Array) -> None:
-    """Each query's nearest family of leaves. Queries taken in that order find their boxes in the cache."""
-    table, tree = table_at(table_address), _tree_at(tree_address)
+def nearest_families(table_address: int, tree_address: int, points: Array, found: Array) -> None:
+    """Fill `found` (n_queries,) with the family of leaves that each point's walk reaches first.
+
+    Queries that are taken in that order find their boxes in the cache.
+    """
+    table = table_at(table_address)
+    tree = _tree_at(tree_address)
     keys = np.empty(FAN_OUT)
     for query in range(len(points)):
-        node, point = 0, advance(start_of(points), query * table.n_columns)
-        for level in range(tree.n_levels - 1, 0, -1):
+        point = advance(start_of(points), query * table.n_columns)
+        node = 0
+        for level in range(tree.n_levels, 1, -1):
+            family = tree.level_starts[level - 1] + node
+            store(start_of(keys), box_keys(table, tree.boxes, family, point))
             # An absent child repeats the box before it, so it is never the first of the nearest.
-            store(start_of(keys), _box_keys(table, tree, tree.level_starts[level] + node, point))
             nearest = 0
             for child in range(1, FAN_OUT):
-                nearest = child if keys[child] < keys[nearest] else nearest
+                if keys[child] < keys[nearest]:
+                    nearest = child
             node = node * FAN_OUT + nearest
-        start_of(homes)[query] = node
+        start_of(found)[query] = node

@@ -7,36 +7,47 @@ from ..rows import NO_ROW, Array, Live, Queries, Rows
 from ..space import CACHED_VALUES
 
 NO_LIMIT = int(np.iinfo(np.int32).max)
-_CROWD = 32
+_MIN_COPIES = 32
 """Fewer identical rows than this cost less to verify than to track."""
 
 
 def count_copies(rows: Rows) -> Array:
-    """For each row, a lower bound on how many earlier rows equal it in values and codes (int32)."""
+    """Return a lower bound (n_rows,) int32 on how many earlier rows equal each row."""
     copies = np.zeros(len(rows), np.int32)
-    hashes = _hash_rows(rows)
-    ranked = np.sort(hashes)
-    crowded = np.unique(ranked[_CROWD:][ranked[_CROWD:] == ranked[:-_CROWD]])
-    if not len(crowded):
+    suspects = _rows_with_common_hashes(rows)
+    if not len(suspects):
         return copies
-    members = np.flatnonzero(np.isin(hashes, crowded))
-    members = members[np.argsort(hashes[members], kind="stable")]
-    repeats = np.zeros(len(members), np.bool_)
+    equals_previous = np.zeros(len(suspects), np.bool_)
 
     def compare(block: slice) -> None:
-        earlier, later = members[:-1][block], members[1:][block]
-        same = (rows.values[earlier] == rows.values[later]).all(axis=1) & (earlier < later)
-        repeats[1:][block] = same & (rows.codes[earlier] == rows.codes[later]).all(axis=1)
+        earlier = suspects[:-1][block]
+        later = suspects[1:][block]
+        same_values = (rows.values[earlier] == rows.values[later]).all(axis=1)
+        same_codes = (rows.codes[earlier] == rows.codes[later]).all(axis=1)
+        equals_previous[1:][block] = same_values & same_codes & (earlier < later)
 
-    run_all(compare, blocks(len(members) - 1, CACHED_VALUES // max(1, rows.values.shape[1])))
-    steps = np.arange(len(members))
-    copies[members] = np.minimum(
-        steps - np.maximum.accumulate(np.where(repeats, 0, steps)), NO_LIMIT - 1
-    )
+    run_all(compare, blocks(len(suspects) - 1, CACHED_VALUES // max(1, rows.values.shape[1])))
+    # A row's count is its distance from the start of its run of equal rows.
+    positions = np.arange(len(suspects))
+    run_starts = np.maximum.accumulate(np.where(equals_previous, 0, positions))
+    copies[suspects] = np.minimum(positions - run_starts, NO_LIMIT - 1)
     return copies
 
 
+def _rows_with_common_hashes(rows: Rows) -> Array:
+    """Return the rows that share their hash with many others, ordered by (hash, row)."""
+    hashes = _hash_rows(rows)
+    rising = np.sort(hashes)
+    is_common = rising[_MIN_COPIES:] == rising[:-_MIN_COPIES]
+    common_hashes = np.unique(rising[_MIN_COPIES:][is_common])
+    if not len(common_hashes):
+        return np.empty(0, np.int64)
+    suspects = np.flatnonzero(np.isin(hashes, common_hashes))
+    return suspects[np.argsort(hashes[suspects], kind="stable")]
+
+
 def _hash_rows(rows: Rows) -> Array:
+    """Return a uint64 hash (n_rows,) of each row's values and codes."""
     # Whole numbers leave a float's low bits zero, so hash 32-bit words in 64-bit arithmetic.
     parts = (rows.values.view(np.uint32), rows.codes.view(np.uint32))
     generator = np.random.default_rng(0)
@@ -47,17 +58,24 @@ def _hash_rows(rows: Rows) -> Array:
         for part, multiplier in zip(parts, multipliers, strict=True):
             hashes[block] += part[block].astype(np.uint64) @ multiplier
 
-    run_all(fill, blocks(len(rows), 2 * CACHED_VALUES // sum(part.shape[1] for part in parts)))
+    n_words = sum(part.shape[1] for part in parts)
+    run_all(fill, blocks(len(rows), 2 * CACHED_VALUES // n_words))
     return hashes
 
 
 def first_copies(copies: Array, tiles: Array) -> Array:
-    """The lowest count of copies in each tile of row numbers (n_tiles, tile_rows)."""
-    return np.asarray(np.where(tiles == NO_ROW, np.int32(NO_LIMIT), copies[tiles]).min(axis=1))
+    """Return the lowest count of copies (n_tiles,) among the rows of each tile.
+
+    `tiles` (n_tiles, tile_rows) holds row numbers. A tile with no rows gets `NO_LIMIT`.
+    """
+    counts = np.where(tiles == NO_ROW, np.int32(NO_LIMIT), copies[tiles])
+    return np.asarray(counts.min(axis=1))
 
 
 def copy_limit(queries: Queries, k: int, live: Live | None) -> int:
-    """A row with this many earlier copies is not a neighbour, for k of them are ahead of it."""
+    """Return the count of earlier copies that rules a row out, since k of them must be live."""
     if queries.filter is not None:
-        return NO_LIMIT
-    return k if live is None else min(k + live.n_deleted, NO_LIMIT)
+        return NO_LIMIT  # The earlier copies may all fail the filter.
+    if live is None:
+        return k
+    return min(k + live.n_deleted, NO_LIMIT)

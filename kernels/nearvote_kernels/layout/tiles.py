@@ -1,7 +1,7 @@
-"""The layout for wide tables: cells around a few centres, cut into shells of int8 codes.
+"""The layout for wide tables: cells around a few centres, cut into tiles of int8 codes.
 
 Within a cell the rows are sorted by their distance from its centre, so the rows of a tile have
-nearly one length. In |q - x|^2 = |q|^2 + |x|^2 - 2 q.x only the dot product then varies within a
+nearly one length. In ‖q − x‖² = ‖q‖² + ‖x‖² − 2 q·x only the dot product then varies within a
 tile, and a screen is one integer comparison. Outliers gather in the last tiles, where their coarse
 scale harms no other row, and a tile whose length is too far from the query's is skipped whole.
 """
@@ -13,14 +13,20 @@ from functools import cached_property
 import numpy as np
 
 from ..frame import CLIP, MARGIN, SMALLEST_SCALE, to_frame
+from ..parallel import ceil_div
 from ..rows import NO_ROW, Array
 from .copies import first_copies
-from .points import Points
+from .points import Points, fill_padding
 
 TILE_ROWS = 128
 LEVELS = 127
+"""Codes run from -LEVELS to LEVELS."""
 INNER, OUTER, SCALE, ERROR = range(4)
-"""The columns of `TileLayout.tiles`: the least and greatest coded length, the step, the rounding error."""
+"""The columns of `TileLayout.tiles`.
+
+They are the least and the greatest length of a decoded row, the size of one step of the codes, and
+the farthest that a row can be from its decoded self.
+"""
 
 ERROR_FACTOR = 1 + 2.0**-7
 """Covers a float32 sum of up to 65,536 residuals."""
@@ -30,28 +36,45 @@ ERROR_PER_VALUE = 2.0**-14
 
 @dataclass(frozen=True)
 class Cells:
+    """The centres about which rows are coded, and the frame that they share."""
+
     centres: Array
-    """(n_cells, n_values) float64 points."""
+    """(n_cells, n_columns) float64 points."""
     weights: Array
     """The columns' weights times `unit`."""
     unit: float
 
     @cached_property
-    def _planes(self) -> tuple[Array, Array, Array]:
-        middle = np.median(self.centres, axis=0)
-        offsets = ((self.centres - middle) * self.weights).clip(-CLIP, CLIP)
-        return middle, np.ascontiguousarray(offsets.T), (offsets * offsets).sum(axis=1) / 2
+    def _planes(self) -> "_Planes":
+        origin = np.median(self.centres, axis=0)
+        offsets = ((self.centres - origin) * self.weights).clip(-CLIP, CLIP)
+        half_squares = (offsets * offsets).sum(axis=1) / 2
+        return _Planes(origin, np.ascontiguousarray(offsets.T), half_squares)
 
     def nearest(self, points: Array) -> Array:
-        """Roughly, the nearest centre to each point."""
-        middle, normals, thresholds = self._planes
-        offsets = ((points - middle) * self.weights).clip(-CLIP, CLIP)
-        nearest: Array = (offsets @ normals - thresholds).argmax(axis=1)
+        """Return, roughly, the nearest cell (n_points,) to each point (n_points, n_columns)."""
+        planes = self._planes
+        offsets = ((points - planes.origin) * self.weights).clip(-CLIP, CLIP)
+        nearest: Array = (offsets @ planes.normals - planes.half_squares).argmax(axis=1)
         return nearest
 
 
 @dataclass(frozen=True)
+class _Planes:
+    """The centre c that is nearest to x has the highest x·c − ‖c‖² / 2."""
+
+    origin: Array
+    """(n_columns,) the point from which x and c are measured."""
+    normals: Array
+    """(n_columns, n_cells) each c."""
+    half_squares: Array
+    """(n_cells,) each ‖c‖² / 2."""
+
+
+@dataclass(frozen=True)
 class TileLayout:
+    """The order of the rows, and what is known of each tile. A backend stores the codes."""
+
     cells: Cells
     order: Array
     """(n_tiles * TILE_ROWS,) the row at each position."""
@@ -66,38 +89,50 @@ class TileLayout:
 
 
 def arrange(points: Points, copies: Array, centres: Array, unit: float) -> TileLayout:
-    """Order the rows by cell, and within it by length."""
-    n_cells = len(centres)
+    """Order the rows by their nearest centre, and then by their distance from it.
+
+    `copies` is from `count_copies`, and the centres and the unit are from `Survey.cells`.
+    """
     cells = Cells(centres, points.columns.weights * unit, unit)
-    homes, lengths = np.zeros(len(points), np.int64), np.empty(len(points), np.float32)
-
-    def measure(block: slice) -> None:
-        members = points.take(block)
-        centre = centres
-        if n_cells > 1:
-            homes[block] = cells.nearest(members)
-            centre = centres[homes[block]]
-        lengths[block] = _lengths(points, to_frame(members, centre, cells.weights))
-
-    points.each_block(measure, len(points))
+    n_cells = len(centres)
+    row_cells, lengths = _assign_cells(points, cells)
     # The bits of floats that are not negative sort as the floats do.
-    ranked = np.argsort((homes << 32) | lengths.view(np.int32))
-    sizes = np.bincount(homes, minlength=n_cells)
-    n_tiles = -(-sizes // TILE_ROWS)
-    cell_starts = np.concatenate([[0], np.cumsum(n_tiles)])
-    order = np.full(cell_starts[-1] * TILE_ROWS, NO_ROW)
-    for first_tile, rows in zip(
-        cell_starts[:-1], np.split(ranked, np.cumsum(sizes)[:-1]), strict=True
-    ):
-        order[first_tile * TILE_ROWS :][: len(rows)] = rows
+    sorted_rows = np.argsort((row_cells << 32) | lengths.view(np.int32))
+    cell_sizes = np.bincount(row_cells, minlength=n_cells)
+    cell_rows = np.split(sorted_rows, np.cumsum(cell_sizes)[:-1])
+
+    tile_counts = [ceil_div(len(rows), TILE_ROWS) for rows in cell_rows]
+    cell_starts = np.cumsum([0, *tile_counts])
+    n_tiles = cell_starts[-1]
+    order = np.full(n_tiles * TILE_ROWS, NO_ROW)
+    for cell, rows in enumerate(cell_rows):
+        start = cell_starts[cell] * TILE_ROWS
+        order[start : start + len(rows)] = rows
     return TileLayout(
-        cells,
-        order,
-        cell_starts,
-        np.repeat(np.arange(n_cells, dtype=np.int32), n_tiles),
-        first_copies(copies, order.reshape(-1, TILE_ROWS)),
-        np.empty((cell_starts[-1], 4), np.float32),
+        cells=cells,
+        order=order,
+        cell_starts=cell_starts,
+        tile_cells=np.repeat(np.arange(n_cells, dtype=np.int32), tile_counts),
+        first_copy=first_copies(copies, order.reshape(-1, TILE_ROWS)),
+        tiles=np.empty((n_tiles, 4), np.float32),
     )
+
+
+def _assign_cells(points: Points, cells: Cells) -> tuple[Array, Array]:
+    """Return each row's cell (n_rows,), and its float32 distance (n_rows,) from the centre."""
+    row_cells = np.zeros(len(points), np.int64)
+    lengths = np.empty(len(points), np.float32)
+
+    def assign(block: slice) -> None:
+        members = points.take(block)
+        centres = cells.centres
+        if len(centres) > 1:
+            row_cells[block] = cells.nearest(members)
+            centres = centres[row_cells[block]]
+        lengths[block] = _lengths(points, to_frame(members, centres, cells.weights))
+
+    points.each_block(assign, len(points))
+    return row_cells, lengths
 
 
 def quantise(
@@ -105,27 +140,31 @@ def quantise(
 ) -> None:
     """Fill `layout.tiles`, and hand each block of tiles to `store(block, codes, lengths)`.
 
-    The codes are int8 (n_tiles, TILE_ROWS, n_values). Padding repeats a row of its tile.
-    """
-    n_values = len(points.columns)
-    members = layout.order.reshape(-1, TILE_ROWS)
-    allowance = ERROR_PER_VALUE * n_values ** (0.5 if points.space.metric.is_squared else 1)
+    The codes are int8 (n_tiles, TILE_ROWS, n_columns), and the lengths of the decoded rows are
+    float32 (n_tiles, TILE_ROWS). Padding repeats a row of its tile.
 
-    def code(block: slice) -> None:
-        rows = np.where(members[block] == NO_ROW, members[block, :1], members[block])
-        centre = layout.cells.centres[layout.tile_cells[block]][:, None]
-        steps = to_frame(points.take(rows), centre, layout.cells.weights)
-        extents = abs(steps).reshape(len(rows), -1).max(axis=1)
+    In a tile with the scale s, a row z in the frame has the codes c = round(z / s). It is at most
+    s * (‖z / s − c‖ * ERROR_FACTOR + ERROR_PER_VALUE * ‖(1, ..., 1)‖) from s * c.
+    """
+    n_columns = len(points.columns)
+    tile_rows = layout.order.reshape(-1, TILE_ROWS)
+    allowance = ERROR_PER_VALUE * n_columns ** (0.5 if points.space.metric.is_squared else 1)
+
+    def quantise_block(block: slice) -> None:
+        rows = fill_padding(tile_rows[block])
+        centres = layout.cells.centres[layout.tile_cells[block]][:, None]
+        framed = to_frame(points.take(rows), centres, layout.cells.weights)
+        extents = abs(framed).reshape(len(rows), -1).max(axis=1)
         scales = (extents * np.float32((1 + MARGIN) / LEVELS)).clip(SMALLEST_SCALE, None)
-        steps /= scales[:, None, None]
+
+        steps = np.divide(framed, scales[:, None, None], out=framed)
         codes = np.rint(steps)
-        steps -= codes
-        errors = (_lengths(points, steps).max(axis=1) * ERROR_FACTOR + allowance) * scales
-        # Float64, since a float32 sum of squared codes is exact only up to 1,040 columns.
-        lengths = (
-            _lengths(points, codes if n_values <= 1024 else codes.astype(np.float64))
-            * scales[:, None]
-        )
+        residuals = np.subtract(steps, codes, out=steps)
+        errors = (_lengths(points, residuals).max(axis=1) * ERROR_FACTOR + allowance) * scales
+        # A float32 sum of squared codes is exact only up to 1,040 columns.
+        summable_codes = codes if n_columns <= 1024 else codes.astype(np.float64)
+        lengths = _lengths(points, summable_codes) * scales[:, None]
+
         store(block, codes.astype(np.int8), lengths.astype(np.float32))
         tiles = layout.tiles[block]
         tiles[:, INNER] = lengths.min(axis=1)
@@ -134,11 +173,11 @@ def quantise(
         # A clipped row may be anywhere beyond its code.
         tiles[:, ERROR] = np.where(extents < CLIP, errors, np.inf)
 
-    points.each_block(code, len(members), TILE_ROWS)
+    points.each_block(quantise_block, len(tile_rows), TILE_ROWS)
 
 
 def _lengths(points: Points, vectors: Array) -> Array:
-    """Lengths along the last axis: Euclidean under a squared metric, and otherwise Manhattan."""
+    """Return lengths along the last axis: Euclidean under a squared metric, or else Manhattan."""
     if points.space.metric.is_squared:
-        return np.sqrt(np.einsum("...i->...", vectors * vectors))  # type: ignore[no-any-return]
-    return np.einsum("...i->...", abs(vectors))  # type: ignore[no-any-return]
+        return np.asarray(np.sqrt(np.einsum("...i->...", vectors * vectors)))
+    return np.asarray(np.einsum("...i->...", abs(vectors)))
