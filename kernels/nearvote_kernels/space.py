@@ -215,7 +215,7 @@ def _checked_factors(factors: ArrayLike, metric: Metric) -> Array:
     if metric.is_norm:
         return checked
     # Hamming asks only whether values differ, and a small factor could round a difference away.
-    return (checked != 0).astype(np.float64)
+    return np.where(checked == 0, 0.0, 1.0)
 
 
 def _largest_values(factors: Array, metric: Metric) -> Array:
