@@ -59,7 +59,7 @@ class ShardedIndex(Index):
                 for worker, ends in zip(workers, pairwise(_cuts(run, len(workers))), strict=True)
                 if ends[0] < ends[1]
             ]
-            with self._point.stillness:
+            with self._point.compaction_lock:
                 outcomes = _call_all(
                     {shard: ("load", shard.name, self._spec(shard.rows)) for shard in shards}
                 )

@@ -1,11 +1,12 @@
-"""Arrays that grow by chunks: in memory, or where the host must not hold them, in a temporary file."""
+"""Arrays that grow by chunks: in memory or, if the host must not hold them, in a temporary file."""
 
 import math
 import mmap
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,30 +14,38 @@ from nearvote_client.errors import ResourceError
 from nearvote_client.wire import Array
 
 BLOCK_VALUES = 1 << 20
+"""How many values are converted or copied at a time."""
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True)
+class Slot:
+    """Where an array lies in a `Buffer`."""
+
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
 
 class Buffer:
-    """With no folder it is a bytearray, whose realloc moves a large block without copying it."""
+    """Arrays laid end to end, in a temporary file in `folder`.
+
+    With no folder it is a bytearray, whose realloc moves a large block without copying it.
+    """
 
     def __init__(self, folder: Path | None) -> None:
-        self.n_bytes, self._bytes = 0, bytearray()
+        self.n_bytes = 0
+        self._bytes = bytearray()
         self._file = tempfile.TemporaryFile(dir=folder) if folder else None  # noqa: SIM115
 
     def __del__(self) -> None:
-        if file := getattr(self, "_file", None):
+        file = getattr(self, "_file", None)  # It is not set if the file could not be made.
+        if file:
             file.raw.close()  # A map outlives its file.
 
     def put(self, array: Array) -> Slot:
-        content, slot = (
-            np.ascontiguousarray(array).reshape(-1).view(np.uint8),
-            Slot(self.n_bytes, array.dtype, array.shape),
-        )
+        """Append a copy of an array, and return where it lies."""
+        slot = Slot(self.n_bytes, array.dtype, array.shape)
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         self.n_bytes += len(content)
         if self._file is None:
             self._bytes += content.data
@@ -49,45 +58,54 @@ class Buffer:
         return slot
 
     def views(self, slots: Iterable[Slot | Array]) -> list[Array]:
-        """An array among them stays as it is."""
-        content: Any = (
-            mmap.mmap(self._file.fileno(), 0) if self._file and self.n_bytes else self._bytes
-        )
-        return [
-            np.frombuffer(content, s.dtype, math.prod(s.shape), s.offset).reshape(s.shape)
-            if isinstance(s, Slot)
-            else s
-            for s in slots
-        ]
+        """Return the array in each slot, without copying it. An array among them stays as it is."""
+        content: Any = self._bytes
+        if self._file and self.n_bytes:
+            content = mmap.mmap(self._file.fileno(), 0)
+
+        def view(slot: Slot) -> Array:
+            flat = np.frombuffer(content, slot.dtype, math.prod(slot.shape), slot.offset)
+            return flat.reshape(slot.shape)
+
+        return [view(slot) if isinstance(slot, Slot) else slot for slot in slots]
 
 
 class Matrix:
-    """In float32 until a chunk needs more."""
+    """A matrix of `width` columns that grows by rows. It is float32 until a chunk needs more."""
 
     def __init__(self, width: int, folder: Path | None) -> None:
-        self.width, self._folder = width, folder
-        self._n_rows, self._buffer, self._dtype = 0, Buffer(folder), np.dtype(np.float32)
+        self.width = width
+        self._folder = folder
+        self._n_rows = 0
+        self._buffer = Buffer(folder)
+        self._dtype: np.dtype[Any] = np.dtype(np.float32)
 
     def growth(self, chunk: Array) -> int:
-        """The memory that appending it would take."""
+        """Return how many more bytes of memory the matrix would take with this chunk."""
+        if self._folder:
+            return 0
         dtype = np.result_type(self._dtype, chunk.dtype)
-        return (
-            0
-            if self._folder
-            else chunk.size * dtype.itemsize + self._buffer.n_bytes * (dtype != self._dtype)
-        )
+        n_bytes = chunk.size * dtype.itemsize
+        if dtype != self._dtype:
+            n_bytes += self._buffer.n_bytes  # The rows so far would double in size.
+        return n_bytes
 
     def append(self, chunk: Array) -> None:
-        if (dtype := np.result_type(self._dtype, chunk.dtype)) != self._dtype:
-            narrow, self._buffer, self._dtype = (
-                self.whole().reshape(-1),
-                Buffer(self._folder),
-                dtype,
-            )
-            for start in range(0, len(narrow), BLOCK_VALUES):
-                self._buffer.put(narrow[start : start + BLOCK_VALUES].astype(dtype))
+        """Add the rows of `chunk` (n_rows, width)."""
+        dtype = np.result_type(self._dtype, chunk.dtype)
+        if dtype != self._dtype:
+            self._convert(dtype)
         self._buffer.put(chunk.astype(dtype, copy=False))
         self._n_rows += len(chunk)
 
+    def _convert(self, dtype: np.dtype[Any]) -> None:
+        values = self.whole().reshape(-1)
+        self._buffer = Buffer(self._folder)
+        self._dtype = dtype
+        for start in range(0, len(values), BLOCK_VALUES):
+            self._buffer.put(values[start : start + BLOCK_VALUES].astype(dtype))
+
     def whole(self) -> Array:
-        return self._buffer.views([Slot(0, self._dtype, (self._n_rows, self.width))])[0]
+        """Return a view (n_rows, width) of all the rows so far."""
+        slot = Slot(0, self._dtype, (self._n_rows, self.width))
+        return self._buffer.views([slot])[0]

@@ -1,6 +1,6 @@
 """Scaling, learned as a factor for each value. The rows themselves are never changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,52 +12,74 @@ SCALES = ("auto", "standard", "minmax", "robust", "none")
 
 
 def check_scale(scale: str) -> None:
+    """Raise an error unless `scale` is one of `SCALES`."""
     if scale not in SCALES:
         raise InvalidInputError(f"unknown scale {scale!r}; choose one of {', '.join(SCALES)}")
 
 
 def learn_scaling(values: Array, scale: str, is_plain: Array) -> tuple[Array, Array]:
-    """(factors, origin) of finite values; minmax also skips NaN. Only cosine depends on the origin."""
+    """Return the factors and the origin, each (n_values,), that scale `values` (n_rows, n_values).
+
+    The values must be finite, though "minmax" skips NaN. "auto" standardises only the columns for
+    which `is_plain` is true, and leaves vectors alone. Only cosine depends on the origin.
+    """
     check_scale(scale)
-    scaled = is_plain if scale == "auto" else np.full(len(is_plain), scale != "none")
-    factors, origin = np.ones(len(scaled)), np.zeros(len(scaled))
-    if not scaled.any():
+    n_values = len(is_plain)
+    is_scaled = is_plain if scale == "auto" else np.full(n_values, scale != "none")
+    factors = np.ones(n_values)
+    origin = np.zeros(n_values)
+    if not is_scaled.any():
         return factors, origin
 
-    def blocks() -> Iterator[Array]:
-        """Transposed, so that the reductions run over long vectors however narrow the table is."""
-        step = max(64, CACHED_VALUES // len(scaled))
-        for start in range(0, len(values), step):
-            yield np.array(values[start : start + step].T, np.float64, order="C")
-
-    low, high = np.full(len(scaled), np.inf), np.full(len(scaled), -np.inf)
-    for block in blocks():
-        low, high = (
-            np.fmin(low, np.fmin.reduce(block, axis=1)),
-            np.fmax(high, np.fmax.reduce(block, axis=1)),
-        )
-    centre, spread = (
-        (low, high - low) if scale == "minmax" else _moments(blocks, low, high, len(values))
-    )
+    low, high = _extremes(values)
+    if scale == "minmax":
+        centre = low
+        spread = high - low
+    else:
+        centre, spread = _mean_and_deviation(values, low, high)
     if scale == "robust":
-        quartiles = [
-            np.quantile(column.astype(np.float64), [0.25, 0.5, 0.75]) for column in values.T
-        ]
-        lower, centre, upper = np.transpose(quartiles)
+        lower, centre, upper = _quartiles(values)
+        # A column that is mostly one value keeps its standard deviation.
         spread = np.where(upper > lower, upper - lower, spread)
-    varies = scaled & (high > low)
+    varies = is_scaled & (high > low)
     factors[varies] = 1 / spread[varies].clip(2 / LARGEST_VALUE, LARGEST_VALUE / 2)
-    origin[scaled] = centre[scaled]
+    origin[is_scaled] = centre[is_scaled]
     return factors, origin
 
 
-def _moments(
-    blocks: Callable[[], Iterator[Array]], low: Array, high: Array, n_rows: int
-) -> tuple[Array, Array]:
-    """Mean and standard deviation. Dividing by a power of two is exact, and keeps the squares in range."""
-    size = np.ldexp(1.0, np.frexp(high - low)[1])
-    mean = low + sum((block - low[:, None]).sum(axis=1) for block in blocks()) / n_rows
+def _transposed_blocks(values: Array) -> Iterator[Array]:
+    """Yield float64 blocks (n_values, n_block_rows), whose reductions run over long vectors."""
+    step = max(64, CACHED_VALUES // values.shape[1])
+    for start in range(0, len(values), step):
+        yield np.array(values[start : start + step].T, np.float64, order="C")
+
+
+def _extremes(values: Array) -> tuple[Array, Array]:
+    """Return each column's least and greatest value, skipping NaN."""
+    low = np.full(values.shape[1], np.inf)
+    high = np.full(values.shape[1], -np.inf)
+    for block in _transposed_blocks(values):
+        low = np.fmin(low, np.fmin.reduce(block, axis=1))
+        high = np.fmax(high, np.fmax.reduce(block, axis=1))
+    return low, high
+
+
+def _mean_and_deviation(values: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Return each column's mean and standard deviation, given its extremes."""
+    n_rows = len(values)
+    total = sum((block - low[:, None]).sum(axis=1) for block in _transposed_blocks(values))
+    mean = low + total / n_rows
+    # Dividing by a power of two is exact, and keeps the squares in range.
+    _, exponents = np.frexp(high - low)
+    unit = np.ldexp(1.0, exponents)
     squares = sum(
-        np.square((block - mean[:, None]) / size[:, None]).sum(axis=1) for block in blocks()
+        np.square((block - mean[:, None]) / unit[:, None]).sum(axis=1)
+        for block in _transposed_blocks(values)
     )
-    return mean, np.sqrt(squares / n_rows) * size
+    return mean, np.sqrt(squares / n_rows) * unit
+
+
+def _quartiles(values: Array) -> Array:
+    """Return the three quartiles (3, n_values) of each column."""
+    levels = [0.25, 0.5, 0.75]
+    return np.transpose([np.quantile(column.astype(np.float64), levels) for column in values.T])

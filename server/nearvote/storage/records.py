@@ -13,33 +13,40 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Records:
-    """Rows, with values of one type."""
+    """Rows as they are stored, with values of one type."""
 
     sequence: Array
+    """(n_rows,) sequence numbers. A row keeps its own when it is replaced."""
     ids: Array
+    """(n_rows,)"""
     values: Array
+    """(n_rows, n_values)"""
     columns: list[Array]
-    """The model's fields, then its categories."""
+    """A column (n_rows,) for each of the model's fields, and then for each of its categories."""
 
     def __len__(self) -> int:
         return len(self.sequence)
 
     def __getitem__(self, rows: slice | Array) -> "Records":
-        return Records(
-            self.sequence[rows], self.ids[rows], self.values[rows], [c[rows] for c in self.columns]
-        )
+        columns = [column[rows] for column in self.columns]
+        return Records(self.sequence[rows], self.ids[rows], self.values[rows], columns)
 
 
 def join(parts: list[Records]) -> Records:
-    """In order of sequence number. One part that is in order is not copied."""
-    joined = parts[0]
-    if len(parts) > 1:
-        columns = zip(
-            *((part.sequence, part.ids, part.values, *part.columns) for part in parts), strict=True
+    """Return all the rows in order of sequence number. One part that is in order is not copied."""
+    if len(parts) == 1:
+        joined = parts[0]
+    else:
+        column_parts = zip(*(part.columns for part in parts), strict=True)
+        joined = Records(
+            sequence=np.concatenate([part.sequence for part in parts]),
+            ids=np.concatenate([part.ids for part in parts]),
+            values=np.concatenate([part.values for part in parts]),
+            columns=[np.concatenate(pieces) for pieces in column_parts],
         )
-        sequence, ids, values, *rest = map(np.concatenate, columns)
-        joined = Records(sequence, ids, values, rest)
-    return joined if (np.diff(joined.sequence) > 0).all() else joined[np.argsort(joined.sequence)]
+    if (np.diff(joined.sequence) > 0).all():
+        return joined
+    return joined[np.argsort(joined.sequence)]
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Commit:
     definition: Json | None = None
     written: list[Records] = field(default_factory=list)
     deleted: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """Sequence numbers."""
+    """The sequence numbers of the rows that are deleted."""
 
 
 class LogPoint(NamedTuple):
@@ -60,13 +67,17 @@ class LogPoint(NamedTuple):
 
     uri: str
     next_entry: int
-    stillness: AbstractContextManager[Any]
+    """The version is made of the entries before this one."""
+    compaction_lock: AbstractContextManager[Any]
     """While it is held, no file of the log is removed."""
 
 
 @dataclass(frozen=True)
 class Stored:
+    """A model as its log gives it back."""
+
     definition: Json
     notes: dict[int, Json]
-    """By version, oldest first."""
+    """The notes of the commits by version, oldest first."""
     rows: list[Records]
+    """The live rows, in one part for each type of values."""
