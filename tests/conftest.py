@@ -63,38 +63,69 @@ def emulated(cuda):
     return fake_cupy
 
 
+def pytest_generate_tests(metafunc):
+    """Run a test that is marked `every_handle` with each kind of client."""
+    is_marked = metafunc.definition.get_closest_marker
+    needs_server = is_marked("needs_server") or "run" in metafunc.fixturenames
+    if is_marked("every_handle") and not needs_server and "handle" in metafunc.fixturenames:
+        metafunc.parametrize("handle", ["blocking", "asyncio", "in_process"])
+
+
 @pytest.fixture
-def client():
+def handle():
+    """The kind of client that `client` and `any_client` are."""
+    return "blocking"
+
+
+@pytest.fixture
+def client(handle):
     """A client of a new in-memory server on Faiss."""
-    with serving() as connected:
+    with connected_by(handle, "faiss") as connected:
         yield connected
 
 
 @pytest.fixture
-def any_client(backend):
+def any_client(handle, backend):
     """The same, on each backend."""
-    with serving(backend.name) as connected:
+    with connected_by(handle, backend.name) as connected:
         yield connected
+
+
+@contextlib.contextmanager
+def connected_by(handle, backend):
+    from nearvote.local import client_of
+    from tests.async_handle import async_client
+
+    if handle == "in_process":
+        with client_of(registry_on(backend)) as connected:
+            yield connected
+        return
+    with serving(backend) as connected:
+        if handle == "blocking":
+            yield connected
+        else:
+            with async_client(connected.server.address) as wrapped:
+                yield wrapped
+
+
+def registry_on(backend, data_dir=None, memory_bytes=None, builder=None):
+    # These imports are late, so that the kernels' tests need none of the server's packages.
+    from nearvote.model.registry import Registry
+    from nearvote.snapshot.segment import SegmentBuilder
+
+    if builder is None:
+        opened = backend_named(backend) if isinstance(backend, str) else backend
+        builder = SegmentBuilder(opened, memory_bytes)
+    return Registry.open(None if data_dir is None else str(data_dir), lambda _: builder)
 
 
 @contextlib.contextmanager
 def serving(backend="faiss", data_dir=None, memory_bytes=None, builder=None, **options):
     """A real server on loopback. The client's `server` is that server."""
-    # Imported here, so that the kernels' tests run on a GPU machine that lacks the server's packages.
     from nearvote.frontends.grpc_server import Server, ServerOptions
-    from nearvote.model.registry import Registry
-    from nearvote.snapshot.segment import SegmentBuilder
     from nearvote_client import Client
 
-    store = None
-    if data_dir is not None:
-        from nearvote.storage.store import Store
-
-        store = Store(str(data_dir))
-    builder = builder or SegmentBuilder(
-        backend_named(backend) if isinstance(backend, str) else backend, memory_bytes
-    )
-    registry = Registry(builder, store)
+    registry = registry_on(backend, data_dir, memory_bytes, builder)
     with (
         Server(registry, options=ServerOptions(**options)) as server,
         Client(server.address, timeout=300) as connected,

@@ -20,7 +20,8 @@ class RowError(InvalidInputError):
 
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(row, reason)
-        self.row, self.reason = row, reason
+        self.row = row
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"row {self.row}: {self.reason}"
@@ -83,9 +84,16 @@ class DeadlineError(NearvoteError, TimeoutError):
 
 
 _BY_CODE = {kind.code: kind for kind in NearvoteError.__subclasses__()}
-_BY_CODE[grpc.StatusCode.CANCELLED] = (
-    UnavailableError  # What a stopping server does to its open calls.
-)
+# A stopping server cancels its open calls.
+_BY_CODE[grpc.StatusCode.CANCELLED] = UnavailableError
+
+
+def from_status(error: grpc.RpcError) -> NearvoteError:
+    """Return the error that a gRPC status stands for."""
+    about_a_row = re.fullmatch(r"row (\d+): (.*)", error.details() or "", re.DOTALL)
+    if about_a_row:
+        return RowError(int(about_a_row[1]), about_a_row[2])
+    return _BY_CODE.get(error.code(), NearvoteError)(error.details())
 
 
 @contextmanager
@@ -94,6 +102,4 @@ def translated() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
-        if about_a_row := re.fullmatch(r"row (\d+): (.*)", error.details() or "", re.DOTALL):
-            raise RowError(int(about_a_row[1]), about_a_row[2]) from None
-        raise _BY_CODE.get(error.code(), NearvoteError)(error.details()) from None
+        raise from_status(error) from None

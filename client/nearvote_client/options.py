@@ -4,17 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from .arrays import ColumnLike
+from .settings import Settings
 from .tables import TableLike
-
-
-class Settings(TypedDict, total=False):
-    k: int | str | None
-    """At fit, also "auto" or "sqrt"."""
-    weights: str | None
-    bandwidth: float | None
-    ties: str | None
-    aggregate: str | None
-    class_weights: str | Mapping[Any, float] | None
 
 
 class ConfigureOptions(Settings, total=False):
@@ -24,6 +15,8 @@ class ConfigureOptions(Settings, total=False):
 
 
 class FitOptions(ConfigureOptions, total=False):
+    """Here `k` may also be "auto" or "sqrt"."""
+
     task: str | None
     features: Sequence[str] | None
     categories: Sequence[str] | None
@@ -58,7 +51,7 @@ class ValidationOptions(TypedDict, total=False):
 
 
 class EvaluateOptions(Settings, ValidationOptions, total=False):
-    pass
+    """The settings to score, and the rows to score them on."""
 
 
 class TuneOptions(ValidationOptions, total=False):

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .v1 import service_pb2 as pb
-from .wire import Array, Table, read_array, read_table, stack_tables
+from .wire import Array, Table, read_array, read_table, stack_tables, take_rows
 
 
 class Collector:
     """Reports the progress in a stream of assessments, and keeps the rest."""
 
     def __init__(self, progress: Callable[[float], object] | None) -> None:
-        self._progress, self.last, self._parts = progress, pb.Assessment(), dict[str, list[Table]]()
+        self.last = pb.Assessment()
+        self._progress = progress
+        self._parts: dict[str, list[Table]] = {}
 
     def add(self, message: pb.Assessment) -> None:
         self.last = message
@@ -29,10 +32,8 @@ class Collector:
 
     def records(self, name: str) -> list[dict[str, Any]]:
         table = self.table(name)
-        return [
-            dict(zip(table, row, strict=True))
-            for row in zip(*(c.tolist() for c in table.values()), strict=True)
-        ]
+        rows = zip(*(column.tolist() for column in table.values()), strict=True)
+        return [dict(zip(table, row, strict=True)) for row in rows]
 
 
 def _stacked(tables: list[Table]) -> Table:
@@ -64,7 +65,8 @@ class Tuning:
 
     @classmethod
     def read(cls, collected: Collector) -> Self:
-        (summary,), last = collected.records("scores"), collected.last
+        (summary,) = collected.records("scores")
+        last = collected.last
         trials = [Trial(**record) for record in collected.records("trials")]
         return cls(
             summary["scoring"],
@@ -82,12 +84,17 @@ class Tuning:
 
     @property
     def scores(self) -> dict[int, float]:
-        """By k, with the best trial's other settings."""
-        return {trial.k: trial.score for trial in self.trials if trial[1:4] == self.best[1:4]}
+        """The score at each k, with the best trial's other settings."""
+        return {trial.k: trial.score for trial in self._like_the_best()}
 
     @property
     def errors(self) -> dict[int, float]:
-        return {trial.k: trial.error for trial in self.trials if trial[1:4] == self.best[1:4]}
+        """The standard errors of `scores`."""
+        return {trial.k: trial.error for trial in self._like_the_best()}
+
+    def _like_the_best(self) -> list[Trial]:
+        settings = attrgetter("weights", "metric", "scale")
+        return [trial for trial in self.trials if settings(trial) == settings(self.best)]
 
 
 @dataclass(frozen=True)
@@ -112,33 +119,29 @@ class Evaluation:
 
     @classmethod
     def read(cls, collected: Collector) -> Self:
-        records, last = collected.records("scores"), collected.last
-        scores, errors, baselines = (
-            {r["scoring"]: r[part] for r in records} for part in ("score", "error", "baseline")
-        )
-        classes, cases, counts = map(collected.table, ("classes", "cases", "confusion"))
+        records = collected.records("scores")
+        last = collected.last
         return cls(
-            last.target,
-            scores,
-            errors,
-            baselines,
-            classes,
-            cases,
-            counts,
-            last.rows,
-            last.skipped,
-            last.version,
+            target=last.target,
+            scores={record["scoring"]: record["score"] for record in records},
+            errors={record["scoring"]: record["error"] for record in records},
+            baselines={record["scoring"]: record["baseline"] for record in records},
+            classes=collected.table("classes"),
+            cases=collected.table("cases"),
+            confusion_counts=collected.table("confusion"),
+            rows=last.rows,
+            skipped=last.skipped,
+            version=last.version,
         )
 
     @property
     def confusion(self) -> Array | None:
-        """Actual classes down and predicted across, in the order of `classes`. None for regression."""
+        """Actual classes down and predicted across, ordered as `classes`. None for regression."""
         if not self.classes:
             return None
-        matrix, counts = (
-            np.zeros((len(self.classes["label"]),) * 2, np.int64),
-            self.confusion_counts,
-        )
+        n_classes = len(self.classes["label"])
+        counts = self.confusion_counts
+        matrix = np.zeros((n_classes, n_classes), np.int64)
         matrix[counts["actual"], counts["predicted"]] = counts["count"]
         return matrix
 
@@ -149,11 +152,10 @@ class Evaluation:
 
     @property
     def contradicted(self) -> Table:
-        return {
-            name: c[self.cases["contradicted"]]
-            for name, c in self.cases.items()
-            if name != "contradicted"
-        }
+        """The `cases` that their neighbours contradict."""
+        table = take_rows(self.cases, self.cases["contradicted"])
+        del table["contradicted"]
+        return table
 
 
 class StoredRows(NamedTuple):
@@ -164,13 +166,9 @@ class StoredRows(NamedTuple):
 
     @classmethod
     def gather(cls, messages: list[pb.TrainingRows]) -> Self:
-        features, targets, attributes = (
-            _stacked([read_table(getattr(message, part)) for message in messages])
-            for part in ("features", "targets", "attributes")
-        )
         return cls(
-            features,
-            targets,
-            np.concatenate([read_array(message.ids) for message in messages]),
-            attributes,
+            features=_stacked([read_table(message.features) for message in messages]),
+            targets=_stacked([read_table(message.targets) for message in messages]),
+            ids=np.concatenate([read_array(message.ids) for message in messages]),
+            attributes=_stacked([read_table(message.attributes) for message in messages]),
         )

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .errors import AbstainedError, InvalidInputError, NoNeighborsError, RowError
+from .settings import SettingValues
 from .v1 import data_pb2 as data
 from .v1 import service_pb2 as pb
 from .wire import DTYPES, Array, Table, read_array, read_table, stack_tables
@@ -28,30 +29,42 @@ class Decisions:
     n_rows: int
 
     @classmethod
+    def of(
+        cls,
+        version: int,
+        errors: dict[int, RowError],
+        tables: dict[str, Table],
+        arrays: Table,
+        labels: Table,
+        n_rows: int,
+    ) -> Self:
+        """Return decisions with no empty table, and with arrays that the caller may change."""
+        tables = {name: _writable(table) for name, table in tables.items() if table}
+        return cls(version, errors, tables, _writable(arrays), labels, n_rows)
+
+    @classmethod
     def gather(cls, answers: list[pb.Answer]) -> Self:
-        tables, arrays, errors = dict[str, list[Table]](), list[Table](), dict[int, RowError]()
+        """Put the messages that answer one batch together."""
+        errors: dict[int, RowError] = {}
+        tables: dict[str, list[Table]] = {}
+        arrays: list[Table] = []
         for number, answer in enumerate(answers):
             arrays.append({})
             for described, value in answer.ListFields():
                 if isinstance(value, data.Table):
-                    tables.setdefault(described.name, [{}] * len(answers))[number] = read_table(
-                        value
-                    )
+                    parts = tables.setdefault(described.name, [{}] * len(answers))
+                    parts[number] = read_table(value)
                 elif isinstance(value, data.Array):
-                    arrays[-1][described.name] = read_array(value)
+                    arrays[number][described.name] = read_array(value)
                 elif described.name == "errors":
                     errors |= read_errors(value)
         sizes = [answer.rows for answer in answers]
-
-        def stacked(parts: list[Table]) -> Table:
-            return {
-                name: a if a.flags.writeable else a.copy()
-                for name, a in stack_tables(parts, sizes).items()
-            }
-
-        labels = {column.name: read_array(column.values) for column in answers[0].classes}
-        joined = {name: stacked(parts) for name, parts in tables.items()}
-        return cls(answers[0].version, errors, joined, stacked(arrays), labels, sum(sizes))
+        stacked = {name: stack_tables(parts, sizes) for name, parts in tables.items()}
+        first = answers[0]
+        labels = {column.name: read_array(column.values) for column in first.classes}
+        return cls.of(
+            first.version, errors, stacked, stack_tables(arrays, sizes), labels, sum(sizes)
+        )
 
     @property
     def targets(self) -> Table:
@@ -65,7 +78,7 @@ class Decisions:
 
     @property
     def distances(self) -> Array:
-        """(rows, k) if neighbours were asked for. Where fewer than k rows qualify, the rest are infinite."""
+        """(n_rows, k) if neighbours were asked for. It is infinite where too few rows qualify."""
         return self.arrays.get("distances", np.empty((self.n_rows, 0)))
 
     @property
@@ -74,7 +87,7 @@ class Decisions:
 
     @property
     def missing(self) -> Table:
-        """For each feature that some rows lack, which those are. It was imputed, or under Gower skipped."""
+        """Which rows lack each feature, if any do. It was imputed, or under Gower skipped."""
         return self.tables.get("missing", {})
 
     @property
@@ -93,25 +106,25 @@ class Decisions:
 
     @property
     def quantiles(self) -> Any:
-        """(rows, quantiles), or a list of those if several targets regress."""
+        """(n_rows, n_quantiles), or a list of those if several targets regress."""
         return self._per_target("quantiles")
 
     @property
     def intervals(self) -> Any:
-        """(rows, 2), or a list of those."""
+        """(n_rows, 2), or a list of those."""
         return self._per_target("intervals")
 
     @property
     def sets(self) -> Any:
         """For each row a list of classes, or a list of those if several targets classify."""
-        members = self.tables.get("sets", {}).items()
-        return one_or_list(
-            [[self.labels[name][row].tolist() for row in rows] for name, rows in members], "sets"
-        )
+        by_target = []
+        for target, members in self.tables.get("sets", {}).items():
+            by_target.append([self.labels[target][is_member].tolist() for is_member in members])
+        return one_or_list(by_target, "sets")
 
     @property
     def predictions(self) -> Array:
-        """(rows,), or (rows, targets) if there are several."""
+        """(n_rows,), or (n_rows, n_targets) if there are several."""
         return _side_by_side(self.targets)
 
     @property
@@ -122,7 +135,7 @@ class Decisions:
 
     @property
     def probabilities(self) -> Any:
-        """(rows, classes), or a list of those if several targets classify."""
+        """(n_rows, n_classes), or a list of those if several targets classify."""
         return self._per_target("probabilities")
 
     @property
@@ -137,13 +150,20 @@ class Decisions:
         return self
 
 
-def read_errors(errors: Iterable[pb.RowError]) -> dict[int, RowError]:
-    kinds = {
-        (False, False): RowError,
-        (True, False): NoNeighborsError,
-        (False, True): AbstainedError,
-    }
-    return {e.row: kinds[e.no_neighbors, e.abstained](e.row, e.message) for e in errors}
+def _writable(table: Table) -> Table:
+    return {name: own if own.flags.writeable else own.copy() for name, own in table.items()}
+
+
+def read_errors(messages: Iterable[pb.RowError]) -> dict[int, RowError]:
+    errors = {}
+    for message in messages:
+        kind = RowError
+        if message.abstained:
+            kind = AbstainedError
+        elif message.no_neighbors:
+            kind = NoNeighborsError
+        errors[message.row] = kind(message.row, message.message)
+    return errors
 
 
 def _side_by_side(columns: Table) -> Array:
@@ -154,6 +174,7 @@ def _side_by_side(columns: Table) -> Array:
 
 
 def one_or_list(arrays: list[Any], what: str = "classes") -> Any:
+    """Return the one target's value, or a list with each target's."""
     if not arrays:
         raise InvalidInputError(
             f"there are no {what}: the model's task has none, or they were not asked for"
@@ -163,7 +184,7 @@ def one_or_list(arrays: list[Any], what: str = "classes") -> Any:
 
 @dataclass(frozen=True)
 class DistanceBlock:
-    """Part of a distance matrix of `columns` columns. `ids` is set in the blocks that start at row 0."""
+    """Part of a distance matrix of `columns` columns. The blocks that start at row 0 have `ids`."""
 
     first_row: int
     first_column: int
@@ -173,8 +194,8 @@ class DistanceBlock:
 
     @classmethod
     def read(cls, block: pb.DistanceBlock) -> Self:
-        for error in read_errors(block.errors).values():
-            raise error
+        if block.errors:
+            raise next(iter(read_errors(block.errors).values()))
         ids = read_array(block.ids) if block.HasField("ids") else None
         return cls(
             block.first_row, block.first_column, block.columns, read_array(block.distances), ids
@@ -182,9 +203,12 @@ class DistanceBlock:
 
     def paste(self, matrix: Array | None, n_rows: int) -> Array:
         """Put this block in its place. The first block makes the matrix."""
-        matrix = np.empty((n_rows, self.columns)) if matrix is None else matrix
+        if matrix is None:
+            matrix = np.empty((n_rows, self.columns))
         height, width = self.distances.shape
-        matrix[self.first_row :][:height, self.first_column :][:, :width] = self.distances
+        rows = slice(self.first_row, self.first_row + height)
+        columns = slice(self.first_column, self.first_column + width)
+        matrix[rows, columns] = self.distances
         return matrix
 
 
@@ -197,11 +221,11 @@ class Receipt:
     left_out: int
     """Rows that had no target."""
     new_ids: range
-    """The ids that the server gave to rows which came with none, one for each row that was sent."""
+    """The ids that were given to rows which came with none, one for each row that was sent."""
 
     @classmethod
     def read(cls, receipt: pb.Receipt) -> Self:
-        n_new = (receipt.inserted + receipt.left_out) * receipt.HasField("first_id")
+        n_new = receipt.inserted + receipt.left_out if receipt.HasField("first_id") else 0
         new_ids = range(receipt.first_id, receipt.first_id + n_new)
         return cls(
             receipt.version,
@@ -214,14 +238,18 @@ class Receipt:
 
 
 def read_settings(settings: pb.Settings, names: Iterable[str]) -> dict[str, Any]:
+    """Return some of a message's settings, as Python values."""
     fields = {name: getattr(settings, name) for name in names}
-    if (weights := fields.get("class_weights")) is not None:
+    if "class_weights" in fields:
+        weights = settings.class_weights
         fields["class_weights"] = "balanced" if weights.balanced else dict(weights.given) or "none"
     return fields
 
 
 @dataclass(frozen=True)
-class ModelInfo:
+class ModelInfo(SettingValues):
+    """A model's description. Its settings, such as `k`, are attributes too."""
+
     name: str
     version: int
     rows: int
@@ -235,12 +263,6 @@ class ModelInfo:
     """Each target's task."""
     class_counts: dict[str, int]
     attributes: list[str]
-    k: int
-    weights: str
-    bandwidth: float
-    ties: str
-    aggregate: str
-    class_weights: str | dict[str, float]
     metric: str
     p: float
     scale: str
@@ -249,6 +271,8 @@ class ModelInfo:
     left_out: int
     """The rows that the fit left out, because they had no target."""
     fit_id: str
+    schema_id: int = field(repr=False)
+    """It changes when the model is replaced by one with other `features`."""
     backend: str
     bytes: int
     error: str
@@ -258,41 +282,35 @@ class ModelInfo:
 
     @classmethod
     def read(cls, info: pb.ModelInfo) -> Self:
-        from_info: tuple[str, ...] = (
-            "name",
-            "version",
-            "rows",
-            "metric",
-            "p",
-            "scale",
-            "backend",
-            "bytes",
-            "error",
-        )
-        from_info += ("pca", "has_row_weights", "left_out", "fit_id")
-        types = {None: info.id_type} | {f.name: f.type for f in (*info.targets, *info.attributes)}
+        in_use = [feature for feature in info.features if feature.role in ROLES_IN_USE]
+        categories = [feature for feature in in_use if feature.role == "category"]
+        classifying = [target for target in info.targets if target.task == "classify"]
+        dtypes: dict[str | None, Any] = {None: DTYPES.get(info.id_type)}
+        for column in (*info.targets, *info.attributes):
+            dtypes[column.name] = DTYPES.get(column.type)
         return cls(
-            **{name: getattr(info, name) for name in from_info},
-            **read_settings(info.settings, pb.Settings.DESCRIPTOR.fields_by_name),
-            features={
-                feature.name: feature.width
-                for feature in info.features
-                if feature.role in ROLES_IN_USE
-            },
+            name=info.name,
+            version=info.version,
+            rows=info.rows,
+            features={feature.name: feature.width for feature in in_use},
             roles={feature.name: feature.role for feature in info.features},
-            categories={
-                feature.name: feature.categories
-                for feature in info.features
-                if feature.role == "category"
-            },
+            categories={feature.name: feature.categories for feature in categories},
             targets={target.name: target.task for target in info.targets},
-            class_counts={
-                target.name: target.class_count
-                for target in info.targets
-                if target.task == "classify"
-            },
+            class_counts={target.name: target.class_count for target in classifying},
             attributes=[attribute.name for attribute in info.attributes],
-            dtypes={name: DTYPES.get(kind) for name, kind in types.items()},
+            metric=info.metric,
+            p=info.p,
+            scale=info.scale,
+            pca=info.pca,
+            has_row_weights=info.has_row_weights,
+            left_out=info.left_out,
+            fit_id=info.fit_id,
+            schema_id=info.schema_id,
+            backend=info.backend,
+            bytes=info.bytes,
+            error=info.error,
+            dtypes=dtypes,
+            **read_settings(info.settings, pb.Settings.DESCRIPTOR.fields_by_name),
         )
 
     @property

@@ -1,13 +1,15 @@
-"""The blocking client. One `Client` may be shared by any number of threads."""
+"""The blocking client. One `Client` may be shared by any number of threads.
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import chain
+aio.py is generated from this file, so run `make stubs` after a change.
+"""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Self, Unpack
 
 from . import requests
 from .arrays import ColumnLike
-from .errors import AnswerTooLargeError, translated
+from .errors import InvalidInputError
 from .explanations import Explanation, explanations_of
 from .options import (
     Batch,
@@ -15,22 +17,24 @@ from .options import (
     EvaluateOptions,
     FitOptions,
     QueryOptions,
-    Settings,
     Stored,
     TuneOptions,
 )
 from .reports import Collector, Evaluation, StoredRows, Tuning
 from .requests import ModelRequests
 from .results import Decisions, DistanceBlock, ModelInfo, Receipt, ServerInfo, one_or_list
+from .settings import Settings
 from .tables import TableLike
-from .transport.connection import DEFAULT_ADDRESS, Connection, ConnectionOptions, method_path
-from .transport.streams import BatchCall, StreamCall
+from .transport import Transport
+from .transport.connection import DEFAULT_ADDRESS, Connection, ConnectionOptions
+from .transport.grpc_sync import GrpcTransport
 from .v1 import service_pb2 as pb
-from .v1.service_pb2_grpc import NearVoteStub
 from .wire import Array, Table, read_array
 
 
 class Client:
+    """Creates, opens and removes models."""
+
     def __init__(
         self,
         address: str = DEFAULT_ADDRESS,
@@ -38,21 +42,14 @@ class Client:
         **options: Unpack[ConnectionOptions],
     ) -> None:
         """`timeout`, in seconds, is the deadline of each call that does not give its own."""
-        connection = Connection(address, **options)
-        self._channel = connection.channel()
-        self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
-        # A stream of one message is the same on the wire as a unary call, which needs no thread.
-        self._short_uploads = {
-            method: self._channel.unary_unary(
-                method_path(method), lambda m: m.SerializeToString(), reply.FromString
-            )
-            for method, reply in (
-                ("Fit", pb.ModelInfo),
-                ("Upsert", pb.Receipt),
-                ("Delete", pb.Receipt),
-            )
-        }
-        self._timeout, self._metadata = timeout, connection.metadata
+        self._transport: Transport = GrpcTransport(Connection(address, **options), timeout)
+
+    @classmethod
+    def over(cls, transport: Transport) -> Self:
+        """Return a client that sends its calls through a transport, and closes it in the end."""
+        client = cls.__new__(cls)
+        client._transport = transport
+        return client
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +58,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._channel.close()
+        self._transport.close()
 
     def fit(
         self,
@@ -75,10 +72,9 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "Model":
-        """Create a model. `attributes` are columns for filters, which play no part in the distance."""
-        return self.fit_stream(
-            name, [Batch(X, y, ids, attributes, row_weights)], timeout=timeout, **options
-        )
+        """Create a model. `attributes` are columns for filters, with no part in the distance."""
+        batch = Batch(X, y, ids, attributes, row_weights)
+        return self.fit_stream(name, [batch], timeout=timeout, **options)
 
     def fit_stream(
         self,
@@ -88,72 +84,75 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[FitOptions],
     ) -> "Model":
-        """As `fit`, from batches of (X, y), which may go on with ids, attributes and row weights."""
-        return Model(
-            self, ModelInfo.read(self._upload("Fit", requests.fit(name, batches, options), timeout))
-        )
+        """Create a model from batches of (X, y), which may add ids, attributes and row weights."""
+        with self._transport.readable(batches) as readable:
+            info = self._transport.upload("Fit", requests.fit(name, readable, options), timeout)
+        return Model(self, ModelInfo.read(info))
 
     def model(self, name: str, *, timeout: float | None = None) -> "Model":
-        return Model(
-            self, ModelInfo.read(self._call("DescribeModel", requests.describe(name), timeout))
-        )
+        """Return a handle on a model that exists."""
+        info = self._transport.call("DescribeModel", requests.describe(name), timeout)
+        return Model(self, ModelInfo.read(info))
 
     def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
-        with translated():
-            return list(
-                map(ModelInfo.read, self._call("ListModels", pb.ListModelsRequest(), timeout))
-            )
+        infos = self._transport.stream("ListModels", pb.ListModelsRequest(), timeout)
+        return [ModelInfo.read(info) for info in infos]
 
     def drop(
         self, name: str, *, request_id: str | None = None, timeout: float | None = None
     ) -> None:
-        self._call("DropModel", requests.drop(name, request_id), timeout)
+        self._transport.call("DropModel", requests.drop(name, request_id), timeout)
 
     def info(self, *, timeout: float | None = None) -> ServerInfo:
-        return ServerInfo.read(self._call("GetServerInfo", pb.GetServerInfoRequest(), timeout))
-
-    def _terms(self, timeout: float | None) -> dict[str, Any]:
-        return {
-            "timeout": self._timeout if timeout is None else timeout,
-            "metadata": self._metadata,
-        }
-
-    def _call(self, method: str, request: Any, timeout: float | None) -> Any:
-        with translated():
-            return getattr(self._stub, method)(request, **self._terms(timeout))
-
-    def _stream(
-        self, method: str, messages: Any, timeout: float | None, kind: Any = StreamCall
-    ) -> Generator[Any]:
-        yield from kind(getattr(self._stub, method), messages, **self._terms(timeout)).replies()
-
-    def _upload(self, method: str, messages: Iterator[Any], timeout: float | None) -> Any:
-        if (first := next(messages)).last:
-            with translated():
-                return self._short_uploads[method](first, **self._terms(timeout))
-        (reply,) = self._stream(method, chain([first], messages), timeout)
-        return reply
+        info = self._transport.call("GetServerInfo", pb.GetServerInfoRequest(), timeout)
+        return ServerInfo.read(info)
 
 
 class Model:
-    """A handle on a named model. Queries take the options of `QueryOptions`."""
+    """A handle on whichever model has a name. Queries take the options of `QueryOptions`.
+
+    It sends only the columns that the model uses, and the model may be replaced at any time. So a
+    call that can be repeated says which features it assumed, and is made again if they have
+    changed. Any other call asks for the features first.
+    """
 
     def __init__(self, client: Client, info: ModelInfo) -> None:
-        self._client, self._requests = client, ModelRequests(info)
         self.name = info.name
+        self._client = client
+        self._transport = client._transport
+        self._requests = ModelRequests(info)
 
     def info(self, *, timeout: float | None = None) -> ModelInfo:
-        return ModelInfo.read(
-            self._client._call("DescribeModel", requests.describe(self.name), timeout)
-        )
+        message = self._transport.call("DescribeModel", requests.describe(self.name), timeout)
+        info = ModelInfo.read(message)
+        self._requests = ModelRequests(info)
+        return info
+
+    def _fresh_requests(self, timeout: float | None) -> ModelRequests:
+        return ModelRequests(self.info(timeout=timeout))
+
+    def _is_outdated(self, used: ModelRequests, timeout: float | None) -> bool:
+        return self.info(timeout=timeout).schema_id != used.schema_id
 
     @property
     def classes(self) -> Any:
         """The classes in sorted order, or a list of those if several targets classify."""
-        info = self._client._call(
-            "DescribeModel", requests.describe(self.name, with_classes=True), None
-        )
-        return one_or_list([read_array(t.classes) for t in info.targets if t.HasField("classes")])
+        request = requests.describe(self.name, with_classes=True)
+        info = self._transport.call("DescribeModel", request, None)
+        classifying = [target for target in info.targets if target.HasField("classes")]
+        return one_or_list([read_array(target.classes) for target in classifying])
+
+    def _query(
+        self, method: str, Q: TableLike, options: Mapping[str, Any], timeout: float | None
+    ) -> Decisions:
+        while True:
+            used = self._requests
+            try:
+                batch = used.queries(Q, options, check_schema=True)
+                return self._transport.query(method, batch, timeout)
+            except InvalidInputError:
+                if not self._is_outdated(used, timeout):
+                    raise
 
     def decide(
         self,
@@ -164,26 +163,78 @@ class Model:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> Decisions:
-        """Predictions with their ties and errors. A bad row does not raise."""
-        return self._ask(
-            "Predict",
-            self._requests.queries(
-                Q, dict(options, probabilities=probabilities, neighbors=neighbors)
-            ),
-            timeout,
-        )
+        """Return predictions with their ties and errors. A bad row does not raise."""
+        wanted = dict(options, probabilities=probabilities, neighbors=neighbors)
+        return self._query("Predict", Q, wanted, timeout)
 
     def predict(
         self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
     ) -> Array:
-        return self.decide(Q, timeout=timeout, **options).checked().predictions
+        """Return (n_rows,) predictions, or (n_rows, n_targets) if there are several targets."""
+        decisions = self._query("Predict", Q, options, timeout)
+        return decisions.checked().predictions
 
     def predict_proba(
         self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[QueryOptions]
     ) -> Any:
-        return (
-            self.decide(Q, probabilities=True, timeout=timeout, **options).checked().probabilities
-        )
+        """Return (n_rows, n_classes) shares of the vote, in the order of `classes`."""
+        decisions = self.decide(Q, probabilities=True, timeout=timeout, **options)
+        return decisions.checked().probabilities
+
+    def predict_quantiles(
+        self,
+        Q: TableLike,
+        quantiles: Sequence[float],
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
+    ) -> Any:
+        """Return the (n_rows, n_quantiles) quantiles of the neighbours' values."""
+        decisions = self.decide(Q, quantiles=quantiles, timeout=timeout, **options)
+        return decisions.checked().quantiles
+
+    def predict_interval(
+        self,
+        Q: TableLike,
+        coverage: float = 0.9,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
+    ) -> Any:
+        """Return the (n_rows, 2) ends of ranges that hold the true value this often."""
+        decisions = self.decide(Q, coverage=coverage, timeout=timeout, **options)
+        return decisions.checked().intervals
+
+    def predict_set(
+        self,
+        Q: TableLike,
+        coverage: float = 0.9,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[Settings],
+    ) -> Any:
+        """Return for each row a list of classes that holds the true one this often."""
+        decisions = self.decide(Q, coverage=coverage, timeout=timeout, **options)
+        return decisions.checked().sets
+
+    def novelty(
+        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]
+    ) -> Array:
+        """Return for each row the share of training rows that lie nearer to their neighbours."""
+        decisions = self.decide(Q, novelty=True, timeout=timeout, **options)
+        return decisions.checked().novelty
+
+    def explain(
+        self,
+        Q: TableLike,
+        *,
+        target: str | None = None,
+        timeout: float | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> list[Explanation]:
+        """Return for each row why it gets its prediction of a target, by default the first."""
+        decisions = self._query("Predict", Q, dict(options, explain=target or ""), timeout)
+        return explanations_of(decisions, target)
 
     def kneighbors(
         self,
@@ -194,63 +245,13 @@ class Model:
         radius: float | None = None,
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
-        """(distances, ids), nearest first. Where fewer than k rows qualify, the distances are infinite."""
-        found = self._ask(
-            "Neighbors",
-            self._requests.queries(Q, {"k": k, "where": where, "radius": radius}),
-            timeout,
-        )
-        return found.checked(allow_no_neighbors=True).distances, found.ids
+        """Return the distances and the ids of the neighbours, each (n_rows, k), nearest first.
 
-    def predict_quantiles(
-        self,
-        Q: TableLike,
-        quantiles: Sequence[float],
-        *,
-        timeout: float | None = None,
-        **options: Unpack[Settings],
-    ) -> Any:
-        """(rows, quantiles) of the neighbours' values."""
-        return self.decide(Q, quantiles=quantiles, timeout=timeout, **options).checked().quantiles
-
-    def predict_interval(
-        self,
-        Q: TableLike,
-        coverage: float = 0.9,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[Settings],
-    ) -> Any:
-        """(rows, 2): ranges that hold the true value this often."""
-        return self.decide(Q, coverage=coverage, timeout=timeout, **options).checked().intervals
-
-    def predict_set(
-        self,
-        Q: TableLike,
-        coverage: float = 0.9,
-        *,
-        timeout: float | None = None,
-        **options: Unpack[Settings],
-    ) -> Any:
-        """For each row, a list of classes that holds the true one this often."""
-        return self.decide(Q, coverage=coverage, timeout=timeout, **options).checked().sets
-
-    def novelty(
-        self, Q: TableLike, *, timeout: float | None = None, **options: Unpack[Settings]
-    ) -> Array:
-        """From 0 to 1: the share of training rows that lie nearer to their neighbours than each query does."""
-        return self.decide(Q, novelty=True, timeout=timeout, **options).checked().novelty
-
-    def explain(
-        self,
-        Q: TableLike,
-        *,
-        target: str | None = None,
-        timeout: float | None = None,
-        **options: Unpack[QueryOptions],
-    ) -> list[Explanation]:
-        queries = self._requests.queries(Q, dict(options, explain=target or ""))
-        return explanations_of(self._ask("Predict", queries, timeout), target)
+        Where fewer than k rows qualify, the distances are infinite.
+        """
+        found = self._query("Neighbors", Q, {"k": k, "where": where, "radius": radius}, timeout)
+        found.checked(allow_no_neighbors=True)
+        return found.distances, found.ids
 
     def more_like(
         self,
@@ -260,57 +261,8 @@ class Model:
         where: Any = None,
         timeout: float | None = None,
     ) -> tuple[Array, Array]:
-        """`kneighbors` of stored rows, each without itself."""
+        """Return the `kneighbors` of stored rows, each without itself."""
         return self.kneighbors(Stored(ids), k, where=where, timeout=timeout)
-
-    def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
-        """Score settings on the model's own rows. It changes nothing: pass the best to `configure`."""
-        return Tuning.read(
-            self._assess("Tune", self._requests.tune(options), options.get("progress"), timeout)
-        )
-
-    def evaluate(
-        self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]
-    ) -> Evaluation:
-        messages = self._requests.assess(options, {})
-        return Evaluation.read(self._assess("Evaluate", messages, options.get("progress"), timeout))
-
-    def audit(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Table:
-        """Of all the rows, those that their neighbours contradict, the worst first."""
-        options.setdefault("sample", 0)
-        return self.evaluate(timeout=timeout, **options).contradicted
-
-    def _assess(
-        self, method: str, messages: Any, progress: Any, timeout: float | None
-    ) -> Collector:
-        collector = Collector(progress)
-        with closing(self._client._stream(method, messages, timeout)) as replies:
-            for reply in replies:
-                collector.add(reply)
-        return collector
-
-    def rows(
-        self,
-        ids: ColumnLike = None,
-        *,
-        sample: int = 0,
-        seed: int = 0,
-        timeout: float | None = None,
-    ) -> StoredRows:
-        """Stored rows: those with these ids, or a sample, or all."""
-        with translated():
-            return StoredRows.gather(
-                list(self._client._call("GetRows", self._requests.rows(ids, sample, seed), timeout))
-            )
-
-    def _ask(self, method: str, queries: Iterator[pb.Query], timeout: float | None) -> Decisions:
-        first = next(queries)
-        if not first.more:
-            with suppress(AnswerTooLargeError):
-                return Decisions.gather([self._client._call(method, first, timeout)])
-        return Decisions.gather(
-            list(self._client._stream(f"{method}Stream", chain([first], queries), timeout))
-        )
 
     def decide_stream(
         self,
@@ -321,14 +273,15 @@ class Model:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> Generator[Decisions]:
-        """One result for each batch, in bounded memory. `batches` is read on another thread."""
-        queries = (
-            self._requests.queries(
-                batch, dict(options, probabilities=probabilities, neighbors=neighbors)
-            )
-            for batch in batches
-        )
-        return self._client._stream("PredictStream", queries, timeout, BatchCall)
+        """Yield one result for each batch, in bounded memory. Another thread may read `batches`."""
+        builder = self._fresh_requests(timeout)
+        wanted = dict(options, probabilities=probabilities, neighbors=neighbors)
+        with self._transport.readable(batches) as readable:
+            queries = (builder.queries(batch, wanted) for batch in readable)
+            results = self._transport.query_stream(queries, timeout)
+            with closing(results):
+                for decisions in results:  # noqa: UP028, as asyncio has no `yield from`
+                    yield decisions
 
     def predict_stream(
         self,
@@ -337,25 +290,73 @@ class Model:
         timeout: float | None = None,
         **options: Unpack[QueryOptions],
     ) -> Generator[Array]:
-        for decisions in self.decide_stream(batches, timeout=timeout, **options):
-            yield decisions.checked().predictions
+        """Yield the predictions for each batch."""
+        results = self.decide_stream(batches, timeout=timeout, **options)
+        with closing(results):
+            for decisions in results:
+                yield decisions.checked().predictions
 
     def distance_blocks(
         self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None
-    ) -> Iterator[DistanceBlock]:
-        """The distance matrix in blocks of about 1 MiB, for when it would not fit in memory."""
-        messages = self._requests.distances(*self._requests.table(Q), ids)
-        return map(DistanceBlock.read, self._client._stream("Distances", messages, timeout))
+    ) -> Generator[DistanceBlock]:
+        """Yield the distance matrix in blocks of about 1 MiB, for when it is too large to hold."""
+        messages = self._fresh_requests(timeout).distances(Q, ids)
+        blocks = self._transport.stream("Distances", messages, timeout)
+        with closing(blocks):
+            for block in blocks:
+                yield DistanceBlock.read(block)
 
     def distances(
         self, Q: TableLike, ids: ColumnLike = None, *, timeout: float | None = None
     ) -> Array:
-        """The distance from each query to each of `ids`, or to every row, oldest first."""
-        (table, n_rows), matrix = self._requests.table(Q), None
-        for block in self.distance_blocks(table, ids, timeout=timeout):
-            matrix = block.paste(matrix, n_rows)
+        """Return the distance from each query to each of `ids`, or to every row, oldest first."""
+        builder = self._fresh_requests(timeout)
+        parsed, n_rows = builder.table(Q)
+        matrix = None
+        blocks = self._transport.stream("Distances", builder.distances(parsed, ids), timeout)
+        with closing(blocks):
+            for block in blocks:
+                matrix = DistanceBlock.read(block).paste(matrix, n_rows)
         assert matrix is not None
         return matrix
+
+    def rows(
+        self,
+        ids: ColumnLike = None,
+        *,
+        sample: int = 0,
+        seed: int = 0,
+        timeout: float | None = None,
+    ) -> StoredRows:
+        """Return stored rows: those with these ids, or a sample, or all."""
+        chunks = self._transport.stream("GetRows", self._requests.rows(ids, sample, seed), timeout)
+        return StoredRows.gather([chunk for chunk in chunks])  # noqa: C416, for asyncio
+
+    def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
+        """Score settings on the model's rows. It changes nothing: pass the best to `configure`."""
+        return Tuning.read(self._assess("Tune", options, timeout))
+
+    def evaluate(
+        self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
+        """Score the model as it is."""
+        return Evaluation.read(self._assess("Evaluate", options, timeout))
+
+    def audit(self, *, timeout: float | None = None, **options: Unpack[EvaluateOptions]) -> Table:
+        """Return, of all the rows, those that their neighbours contradict, the worst first."""
+        options.setdefault("sample", 0)
+        evaluation = self.evaluate(timeout=timeout, **options)
+        return evaluation.contradicted
+
+    def _assess(self, method: str, options: Mapping[str, Any], timeout: float | None) -> Collector:
+        builder = self._fresh_requests(timeout)
+        messages = builder.tune(options) if method == "Tune" else builder.assess(options, {})
+        collector = Collector(options.get("progress"))
+        replies = self._transport.stream(method, messages, timeout)
+        with closing(replies):
+            for reply in replies:
+                collector.add(reply)
+        return collector
 
     def upsert(
         self,
@@ -369,24 +370,31 @@ class Model:
         timeout: float | None = None,
     ) -> Receipt:
         """Add rows, or replace those with these ids. To retry safely, repeat the `request_id`."""
-        return self.upsert_stream(
-            [Batch(X, y, ids, attributes, row_weights)], request_id=request_id, timeout=timeout
-        )
+        batch = Batch(X, y, ids, attributes, row_weights)
+        while True:
+            used = self._requests
+            try:
+                messages = used.upsert([batch], request_id)
+                return Receipt.read(self._transport.upload("Upsert", messages, timeout))
+            except InvalidInputError:
+                if not self._is_outdated(used, timeout):
+                    raise
 
     def upsert_stream(
         self, batches: Iterable[Any], *, request_id: str | None = None, timeout: float | None = None
     ) -> Receipt:
-        """As `upsert`, from batches as in `fit_stream`. All are applied, or none."""
-        return Receipt.read(
-            self._client._upload("Upsert", self._requests.upsert(batches, request_id), timeout)
-        )
+        """Upsert batches like those of `fit_stream`. All are applied, or none."""
+        builder = self._fresh_requests(timeout)
+        with self._transport.readable(batches) as readable:
+            messages = builder.upsert(readable, request_id)
+            return Receipt.read(self._transport.upload("Upsert", messages, timeout))
 
     def delete(
         self, ids: ColumnLike, *, request_id: str | None = None, timeout: float | None = None
     ) -> Receipt:
-        return Receipt.read(
-            self._client._upload("Delete", self._requests.delete(ids, request_id), timeout)
-        )
+        """Remove rows. Unknown ids are ignored."""
+        messages = self._requests.delete(ids, request_id)
+        return Receipt.read(self._transport.upload("Delete", messages, timeout))
 
     def configure(
         self,
@@ -395,6 +403,6 @@ class Model:
         timeout: float | None = None,
         **options: Unpack[ConfigureOptions],
     ) -> Receipt:
-        """Change the default settings. With a scale or a metric, learn the scaling again from the present rows."""
+        """Change the default settings. A scale or a metric is learned from the present rows."""
         request = self._requests.configure(request_id, options)
-        return Receipt.read(self._client._call("Configure", request, timeout))
+        return Receipt.read(self._transport.call("Configure", request, timeout))

@@ -1,4 +1,7 @@
-"""Filters. In `where={"tenant": value}`, a value is one for all the queries, or a list of one for each."""
+"""Filters, as in `where={"tenant": value}`.
+
+A value is one for all the queries, or a list with one for each.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,29 +35,33 @@ Conditions = dict[str, dict[str, Array]]
 
 def as_conditions(where: Mapping[str, Any], n_queries: int) -> Conditions:
     conditions: Conditions = {}
-    for column, test in where.items():
-        if isinstance(test, Range):
-            parts = {name: bound for name, bound in vars(test).items() if bound is not None}
+    for column, given in where.items():
+        if isinstance(given, Range):
+            tests = {name: bound for name, bound in vars(given).items() if bound is not None}
+        elif isinstance(given, Not):
+            tests = {"not_equal": given.value}
         else:
-            parts = {"not_equal": test.value} if isinstance(test, Not) else {"equal": test}
-        conditions[column] = {
-            name: as_array(v, f"the filter on {column!r}") for name, v in parts.items()
-        }
+            tests = {"equal": given}
+        what = f"the filter on {column!r}"
+        conditions[column] = {name: as_array(value, what) for name, value in tests.items()}
         check_lengths(column, conditions[column], n_queries)
     return conditions
 
 
-def check_lengths(column: str, parts: Mapping[str, Array], n_queries: int) -> None:
-    if any(values.shape not in ((1,), (n_queries,)) for values in parts.values()):
+def check_lengths(column: str, tests: Mapping[str, Array], n_queries: int) -> None:
+    if any(values.shape not in ((1,), (n_queries,)) for values in tests.values()):
         raise InvalidInputError(
             f"the filter on {column!r} needs one value, or one for each of {n_queries} queries"
         )
 
 
 def for_rows(conditions: Conditions, rows: slice | Array) -> Conditions:
+    """Return the conditions of some of the queries."""
+
+    def take(values: Array) -> Array:
+        return values if len(values) == 1 else values[rows]
+
     return {
-        column: {
-            name: values if len(values) == 1 else values[rows] for name, values in parts.items()
-        }
-        for column, parts in conditions.items()
+        column: {name: take(values) for name, values in tests.items()}
+        for column, tests in conditions.items()
     }

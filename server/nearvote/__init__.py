@@ -8,11 +8,18 @@ __all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
 if TYPE_CHECKING:
     from .estimators import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
+    # It is not in `__all__`, since `from nearvote import *` would then hide the builtin.
+    from .local import open as open
+
 
 def __getattr__(name: str) -> object:
-    """The estimators need scikit-learn, which the server does not."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import estimators
+    """Import a public name when it is first used. Only the estimators need scikit-learn."""
+    if name == "open":
+        from .local import open
 
-    return getattr(estimators, name)
+        return open
+    if name in __all__:
+        from . import estimators
+
+        return getattr(estimators, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,8 @@ from nearvote_client.arrays import as_array
 from nearvote_client.v1 import data_pb2
 from tests.processes import environment
 
+pytestmark = pytest.mark.every_handle
+
 COLUMNS = {"age": [30, 60], "income": [60.0, 30.0]}
 RECORDS = [{"age": 30, "income": 60.0}, {"age": 60, "income": 30.0}]
 

@@ -5,7 +5,8 @@ import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from nearvote.service.auth import Access, Keys
+from nearvote.frontends.grpc_server import Access
+from nearvote.service.auth import Keys
 from nearvote_client import (
     Client,
     InvalidInputError,

@@ -14,6 +14,8 @@ from nearvote_client import AsyncClient, InvalidInputError, ResourceError
 from tests import reference
 from tests.conftest import eventually, serving
 
+pytestmark = pytest.mark.every_handle
+
 
 def weights_of(distances, weighting):
     if weighting == "uniform" or (weighting == "gaussian" and not distances[-1]):
@@ -260,6 +262,7 @@ def test_k_by_rule(client):
     )
 
 
+@pytest.mark.needs_server
 def test_a_long_job_reports_progress_and_stops_when_cancelled(client):
     model, shares = client.fit("m", *with_duplicates(6, 50_000)), []
     searched = client.server.metrics.searched._value.get
@@ -303,6 +306,7 @@ def test_bad_options_name_their_cause(client, options, message):
         client.fit("m", *with_duplicates(8), attributes={"shop": ["a"] * 60}).tune(**options)
 
 
+@pytest.mark.needs_server
 def test_the_async_client_agrees(client):
     values, labels = with_duplicates(9)
     twin = client.fit("m", values, {"class": labels, "amount": values[:, 1] + 0.5})

@@ -13,6 +13,8 @@ from nearvote_client import (
 )
 from tests import emulator
 
+pytestmark = pytest.mark.every_handle
+
 
 def fit(client, rows, labels, k=1, **options):
     task = "classify" if isinstance(labels[0], str) else "regress"

@@ -19,6 +19,8 @@ from nearvote_client import (
 from nearvote_kernels import METRIC_NAMES
 from tests.conftest import eventually, serving
 
+pytestmark = pytest.mark.every_handle
+
 LOANS = {
     "income": [20, 22, 24, 80, 90, 100],
     "age": [30, 50, 40, 30, 50, 40],

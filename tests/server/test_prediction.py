@@ -12,6 +12,8 @@ from nearvote.prediction.settings import Settings
 from nearvote.prediction.vote import Ballot, regress, weigh
 from nearvote_client import InvalidInputError, Not, Range
 
+pytestmark = pytest.mark.every_handle
+
 RNG = np.random.default_rng(0)
 X, Q = (
     RNG.standard_normal((600, 4)) * [1, 10, 100, 0.1] + 3,

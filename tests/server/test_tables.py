@@ -19,6 +19,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from nearvote_client import InvalidInputError, RowError
 from tests.conftest import serving
 
+pytestmark = pytest.mark.every_handle
+
 JAN, JUNE = datetime.date(2024, 1, 1), datetime.date(2024, 6, 1)
 PAST = {
     "age": [30, 50, None, 40],

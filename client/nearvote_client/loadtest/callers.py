@@ -1,12 +1,11 @@
-"""Sends the calls. Every caller stops when the time is up, or at the latest one deadline after that."""
+"""Sends the calls. Every caller stops when the time is up, or at most one deadline later."""
 
 import asyncio
 import math
 import multiprocessing
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, repeat
+from itertools import cycle
 from typing import Any
 
 import grpc
@@ -16,7 +15,7 @@ from ..transport.connection import Connection, method_path
 from ..v1 import service_pb2 as pb
 from .tally import Tally
 
-Request = list[bytes]
+type Request = list[bytes]
 """The messages of one batch."""
 
 _STARTING_SECONDS = 120
@@ -37,17 +36,15 @@ class Load:
 
 class _Caller:
     def __init__(self, channel: Any, connection: Connection, load: Load) -> None:
-        self._metadata, self._load = connection.metadata, load
-        kind, method = (
-            (channel.stream_stream, "PredictStream")
-            if load.stream
-            else (channel.unary_unary, "Predict")
-        )
-        self._start = kind(method_path(method), response_deserializer=pb.Answer.FromString)
+        self._metadata = connection.metadata
+        self._load = load
+        kind = channel.stream_stream if load.stream else channel.unary_unary
+        path = method_path("PredictStream" if load.stream else "Predict")
+        self._start = kind(path, response_deserializer=pb.Answer.FromString)
         self._stream: Any = None
 
     async def ask(self, request: Request) -> str:
-        """Returns the name of the error, if there is one."""
+        """Make one call, and return the name of its error, or "" if it had none."""
         try:
             if not self._load.stream:
                 answer = await self._start(
@@ -71,7 +68,8 @@ class _Caller:
             for message in request:
                 await stream.write(message)
 
-        writing, has_errors = asyncio.ensure_future(write(self._stream)), False
+        writing = asyncio.ensure_future(write(self._stream))
+        has_errors = False
         try:
             while (answer := await self._stream.read()) is not grpc.aio.EOF:
                 has_errors |= bool(answer.errors)
@@ -92,44 +90,45 @@ class _Caller:
 async def _run_here(
     connection: Connection, requests: list[Request], load: Load, delay: float
 ) -> Tally:
-    tally, pending = Tally(), cycle(requests)
+    """Run a load on this event loop. At a fixed rate, the first call is due after `delay`."""
+    tally = Tally()
+    pending = cycle(requests)
+    n_due = max(0, math.ceil((load.seconds - delay) * (load.rate or 0)))
+    numbers = iter(range(n_due))
+
+    async def call(caller: _Caller, due: float) -> str:
+        error = await caller.ask(next(pending))
+        tally.count(time.perf_counter() - due, error)
+        return error
+
+    async def closed_loop(caller: _Caller) -> None:
+        while time.perf_counter() < end:
+            if await call(caller, time.perf_counter()):
+                await asyncio.sleep(min(load.backoff, end - time.perf_counter()))
+
+    async def open_loop(caller: _Caller, rate: float) -> None:
+        for number in numbers:
+            if time.perf_counter() >= end:
+                return
+            due = start + delay + number / rate
+            await asyncio.sleep(due - time.perf_counter())
+            await call(caller, due)
 
     async def keep_calling(caller: _Caller) -> None:
-        while time.perf_counter() < end and (offset := next(offsets, math.inf)) != math.inf:
-            due = time.perf_counter() if offset is None else start + offset
-            if offset is not None:
-                await asyncio.sleep(due - time.perf_counter())
-            error = await caller.ask(next(pending))
-            tally.count(time.perf_counter() - due, error)
-            if error and offset is None:
-                await asyncio.sleep(min(load.backoff, end - time.perf_counter()))
+        await (open_loop(caller, load.rate) if load.rate else closed_loop(caller))
         caller.close()
 
     async with connection.channel(grpc.aio) as channel:
         callers = [_Caller(channel, connection, load) for _ in range(load.callers)]
         await callers[0].ask(requests[0])  # Connecting is not timed.
-        offsets = _offsets(load, delay)
-        end = (start := time.perf_counter()) + load.seconds
+        start = time.perf_counter()
+        end = start + load.seconds
         await asyncio.gather(*map(keep_calling, callers))
         tally.seconds = max(load.seconds, time.perf_counter() - start)
-    if load.rate and (
-        n_unsent := _n_due(load, delay) - tally.answered.total() - tally.failed.total()
-    ):
+    n_unsent = n_due - tally.answered.total() - tally.failed.total()
+    if n_unsent > 0:
         tally.errors["NOT_SENT"] = n_unsent
     return tally
-
-
-def _n_due(load: Load, delay: float) -> int:
-    return max(0, math.ceil((load.seconds - delay) * (load.rate or 0)))
-
-
-def _offsets(load: Load, delay: float) -> Iterator[float | None]:
-    """When each call is due. None is at once."""
-    return (
-        (delay + number / load.rate for number in range(_n_due(load, delay)))
-        if load.rate
-        else repeat(None)
-    )
 
 
 def _run_in_child(barrier: Any, pipe: Any, *arguments: Any) -> None:
@@ -138,20 +137,23 @@ def _run_in_child(barrier: Any, pipe: Any, *arguments: Any) -> None:
 
 
 def run(connection: Connection, requests: list[Request], load: Load) -> Tally:
+    """Send the requests round and round, from as many processes as the load asks for."""
     if not load.stream and any(len(request) > 1 for request in requests):
         raise InvalidInputError("that many rows do not fit one message; use fewer, or --stream")
-    if (n_processes := min(load.processes, load.callers)) == 1:
+    n_processes = min(load.processes, load.callers)
+    if n_processes == 1:
         return asyncio.run(_run_here(connection, requests, load, 0))
-    context, pipes = multiprocessing.get_context("spawn"), []  # gRPC does not survive a fork.
+    pipes = []
+    context = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
     barrier = context.Barrier(n_processes)
     for number in range(n_processes):
         n_callers = len(range(number, load.callers, n_processes))
         share = replace(load, callers=n_callers, rate=load.rate and load.rate / n_processes)
         reader, writer = context.Pipe(duplex=False)
-        arguments = barrier, writer, connection, requests[number:] + requests[:number], share
-        context.Process(
-            target=_run_in_child, args=(*arguments, number / (load.rate or math.inf)), daemon=True
-        ).start()
+        rotated = requests[number:] + requests[:number]
+        delay = number / load.rate if load.rate else 0.0
+        arguments = (barrier, writer, connection, rotated, share, delay)
+        context.Process(target=_run_in_child, args=arguments, daemon=True).start()
         writer.close()
         pipes.append(reader)
     try:

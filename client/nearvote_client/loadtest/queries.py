@@ -18,7 +18,9 @@ from ..tables import match_names
 from ..wire import TEXT, TIME, Array, Table, take_rows
 from .callers import Request
 
-_MOST_ROWS, _MOST_CELLS = 10_000, 1 << 23
+_MOST_ROWS = 10_000
+_MOST_CELLS = 1 << 23
+_MOST_LINES_BEFORE_HEADER = 100
 
 
 def requests_for(
@@ -28,11 +30,13 @@ def requests_for(
     source: Any = None,
     stored: bool = False,
 ) -> list[Request]:
-    """`source` is a file's path, or rows. One call is made, so that a mistake shows before the load."""
-    builder, wanted = (
-        ModelRequests(info := model.info()),
-        max(1, min(_MOST_ROWS, _MOST_CELLS // info.n_features)),
-    )
+    """Return encoded calls. `source` is a file's path, or rows.
+
+    This makes one call itself, so that a mistake shows before the load.
+    """
+    info = model.info()
+    builder = ModelRequests(info)
+    wanted = max(1, min(_MOST_ROWS, _MOST_CELLS // info.n_features))
     if stored and (source is not None or info.pca):
         raise InvalidInputError(
             "stored rows cannot be used beside a file, or from a model with pca"
@@ -44,7 +48,8 @@ def requests_for(
     parsed, n_rows = builder.table(source)
     if not n_rows:
         raise InvalidInputError("there are no queries")
-    table, starts = parsed.sound(), range(0, max(1, n_rows - rows_a_call + 1), rows_a_call)
+    table = parsed.sound()
+    starts = range(0, max(1, n_rows - rows_a_call + 1), rows_a_call)
     model.predict(take_rows(table, slice(1)), k=k)
     batches = (take_rows(table, np.arange(start, start + rows_a_call) % n_rows) for start in starts)
     return [
@@ -80,34 +85,33 @@ def _read(path: Path, info: ModelInfo, most: int) -> Any:
 
 
 def _records(lines: Iterator[str], info: ModelInfo) -> Iterator[dict[str, Any]]:
-    """The header is the first line that names every feature."""
-    for number, line in enumerate(islice(lines, 100), 1):
+    """Read the model's features from each row of delimited text."""
+    header_line, delimiter, header = _find_header(lines, info)
+    matched = match_names(info.features, header)
+    reader = csv.reader(lines, delimiter=delimiter)
+    for cells in reader:
+        if not any(map(str.strip, cells)):
+            continue
+        where = f"line {header_line + reader.line_num}"
+        if len(cells) != len(header):
+            raise ValueError(f"{where} has {len(cells)} cells, and the header {len(header)}")
+        row = dict(zip(header, map(str.strip, cells), strict=True))
+        yield {name: _cell(row[own], info.roles[name], where) for name, own in matched.items()}
+
+
+def _find_header(lines: Iterator[str], info: ModelInfo) -> tuple[int, str, list[str]]:
+    """Return the number, the delimiter and the cells of the first line that names every feature."""
+    for number, line in enumerate(islice(lines, _MOST_LINES_BEFORE_HEADER), 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter), [])
-            if len(matched := match_names(info.features, dict.fromkeys(header))) < len(
-                info.features
-            ):
-                continue
-            for cells in (reader := csv.reader(lines, delimiter=delimiter)):
-                if any(map(str.strip, cells)):
-                    where = f"line {number + reader.line_num}"
-                    if len(cells) != len(header):
-                        raise ValueError(
-                            f"{where} has {len(cells)} cells, and the header {len(header)}"
-                        )
-                    row = dict(zip(header, map(str.strip, cells), strict=True))
-                    yield {
-                        name: _cell(row[own], info.roles[name], where)
-                        for name, own in matched.items()
-                    }
-            return
-    raise ValueError(
-        f"no header names the model's features: {', '.join(map(repr, info.features))[:300]}"
-    )
+            if len(match_names(info.features, header)) == len(info.features):
+                return number, delimiter, header
+    features = ", ".join(map(repr, info.features))
+    raise ValueError(f"no header names the model's features: {features[:300]}")
 
 
 def _cell(text: str, role: str, where: str) -> Any:
-    """Numbers are sent as numbers, as a real caller's would be. The server reads the other roles from text."""
+    """Send numbers as numbers, as a real caller would. The server reads the rest from text."""
     if role != "number":
         return text
     try:

@@ -1,40 +1,44 @@
 """Latencies in buckets 1% wide, so that memory does not grow with a run's length."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 _STEP = math.log(1.01)
 _PERCENTILES = (50, 90, 99, 99.9)
-_BARS, _BAR_WIDTH = 12, 40
+_BARS = 12
+_BAR_WIDTH = 40
 
 
 @dataclass
 class Tally:
     seconds: float = 0.0
     answered: Counter[int] = field(default_factory=Counter)
+    """The calls in each bucket."""
     failed: Counter[int] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
-    """By status code. ROW_ERROR is an answer with a failed row, and NOT_SENT a call that found no free caller."""
+    """By status code, or ROW_ERROR for a failed row, or NOT_SENT if no caller was free."""
 
     def count(self, latency: float, error: str = "") -> None:
-        (self.failed if error else self.answered)[
-            math.ceil(math.log(max(latency, 1e-6)) / _STEP)
-        ] += 1
+        bucket = math.ceil(math.log(max(latency, 1e-6)) / _STEP)
         if error:
+            self.failed[bucket] += 1
             self.errors[error] += 1
+        else:
+            self.answered[bucket] += 1
 
     def __add__(self, other: "Tally") -> "Tally":
-        counts = (
+        return Tally(
+            max(self.seconds, other.seconds),
             self.answered + other.answered,
             self.failed + other.failed,
             self.errors + other.errors,
         )
-        return Tally(max(self.seconds, other.seconds), *counts)
 
     def summary(self, rows_a_call: int = 1) -> dict[str, float]:
-        """Rates and percentiles are of the answered calls."""
+        """Return the figures by name. Rates and percentiles are of the answered calls."""
         n_answered, n_errors = self.answered.total(), self.errors.total()
         summary = {
             "seconds": self.seconds,
@@ -46,38 +50,38 @@ class Tally:
         if self.answered:
             summary |= {f"p{level}_ms": _percentile(self.answered, level) for level in _PERCENTILES}
             summary["max_ms"] = _percentile(self.answered, 100)
-        return summary | ({"error_p50_ms": _percentile(self.failed, 50)} if self.failed else {})
+        if self.failed:
+            summary["error_p50_ms"] = _percentile(self.failed, 50)
+        return summary
 
     def lines(self, rows_a_call: int) -> list[str]:
         summary = self.summary(rows_a_call)
-        totals = "{calls:,} calls in {seconds:.1f} s: {calls_per_second:,.1f} calls/s, {rows_per_second:,.0f} rows/s"
+        totals = (
+            "{calls:,} calls in {seconds:.1f} s:"
+            " {calls_per_second:,.1f} calls/s, {rows_per_second:,.0f} rows/s"
+        ).format_map(summary)
         latencies = [
-            f"{name[:-3]} {value:,.2f} ms"
+            f"{name.removesuffix('_ms')} {value:,.2f} ms"
             for name, value in summary.items()
             if name.endswith("_ms")
         ]
-        errors = (
-            ", ".join(f"{code} {count:,}" for code, count in self.errors.most_common()) or "none"
-        )
-        return [
-            totals.format_map(summary),
-            "  ".join(latencies),
-            *self._histogram(),
-            f"errors: {errors}",
-        ]
+        errors = ", ".join(f"{code} {count:,}" for code, count in self.errors.most_common())
+        return [totals, "  ".join(latencies), *self._histogram(), f"errors: {errors or 'none'}"]
 
     def _histogram(self) -> list[str]:
         if not self.answered:
             return []
-        low, bars = min(self.answered), Counter[int]()
-        span = (max(self.answered) - low) // _BARS + 1
+        lowest = min(self.answered)
+        buckets_a_bar = (max(self.answered) - lowest) // _BARS + 1
+        bars = Counter[int]()
         for bucket, count in self.answered.items():
-            bars[(bucket - low) // span] += count
-        return [
-            f"  to {_milliseconds(low + (bar + 1) * span - 1):9,.2f} ms {bars[bar]:9,} "
-            + "#" * math.ceil(_BAR_WIDTH * bars[bar] / max(bars.values()))
-            for bar in range(max(bars) + 1)
-        ]
+            bars[(bucket - lowest) // buckets_a_bar] += count
+        lines = []
+        for bar in range(max(bars) + 1):
+            top = _milliseconds(lowest + (bar + 1) * buckets_a_bar - 1)
+            length = math.ceil(_BAR_WIDTH * bars[bar] / max(bars.values()))
+            lines.append(f"  to {top:9,.2f} ms {bars[bar]:9,} {'#' * length}")
+        return lines
 
 
 def _milliseconds(bucket: int) -> float:
@@ -85,8 +89,6 @@ def _milliseconds(bucket: int) -> float:
 
 
 def _percentile(counts: Counter[int], level: float) -> float:
-    buckets, wanted = sorted(counts), counts.total() * level / 100
-    running = accumulate(counts[bucket] for bucket in buckets)
-    return _milliseconds(
-        next(bucket for bucket, so_far in zip(buckets, running, strict=True) if so_far >= wanted)
-    )
+    buckets = sorted(counts)
+    running = list(accumulate(counts[bucket] for bucket in buckets))
+    return _milliseconds(buckets[bisect_left(running, counts.total() * level / 100)])

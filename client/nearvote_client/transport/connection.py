@@ -16,7 +16,7 @@ from ..wire import KEEPALIVE_MS
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 SERVICE = DESCRIPTOR.services_by_name["NearVote"]
 
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),  # One row's probabilities cannot be split.
@@ -25,8 +25,8 @@ _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
-# Any call may be repeated, for each write carries a request id. gRPC does so only before the first reply, and
-# while it still holds what was sent. Overload is not retried, since that would add to it.
+# Any call may be repeated, for each write carries a request id. gRPC does so only before the first
+# reply, and while it still holds what was sent. Overload is not retried, since that adds to it.
 _RETRY_POLICY = {
     "maxAttempts": 5,
     "initialBackoff": "0.2s",
@@ -87,21 +87,19 @@ class Connection:
         return (("authorization", f"Bearer {self.api_key}"),) if self.api_key else None
 
     def channel(self, api: Any = grpc) -> Any:
-        """`api` is `grpc` or `grpc.aio`."""
-        options = [
-            *_OPTIONS,
-            ("grpc.service_config", _RETRIES) if self.retry else ("grpc.enable_retries", 0),
-        ]
+        """Open a channel. `api` is `grpc` or `grpc.aio`."""
+        options: list[tuple[str, Any]] = list(_OPTIONS)
+        if self.retry:
+            options.append(("grpc.service_config", _RETRIES))
+        else:
+            options.append(("grpc.enable_retries", 0))
         if self._is_local:
-            options.append(
-                ("grpc.enable_http_proxy", 0)
-            )  # Otherwise even loopback goes through $http_proxy.
+            # Otherwise even loopback goes through $http_proxy.
+            options.append(("grpc.enable_http_proxy", 0))
         if not self._is_encrypted:
             return api.insecure_channel(self.address, options)
-        pems = (
-            read_file(path) if path else None
-            for path in (self.ca, self.client_key, self.client_cert)
-        )
+        paths = (self.ca, self.client_key, self.client_cert)
+        pems = [read_file(path) if path else None for path in paths]
         return api.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), options)
 
 

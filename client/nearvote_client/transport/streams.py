@@ -1,4 +1,4 @@
-"""Calls that send a stream of requests. Both clients make them through here."""
+"""Streaming gRPC calls. Both the blocking and the asyncio transport make them through here."""
 
 import queue
 import threading
@@ -14,19 +14,26 @@ STREAM_WINDOW = 8
 
 
 class StreamCall:
-    """gRPC reads requests on a thread of its own, and would swallow their errors. This hands them back."""
+    """A call that has begun.
 
-    def __init__(self, method: Any, messages: Iterable[Any], **terms: Any) -> None:
-        """`terms` are gRPC's `timeout` and `metadata`."""
+    gRPC reads the requests on a thread of its own, and would swallow their errors. This hands
+    them back to whoever reads the replies.
+    """
+
+    def __init__(self, method: Any, requests: Any, options: dict[str, Any]) -> None:
+        """`requests` is one message or an iterator. `options` are gRPC's timeout and metadata."""
         self._started: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._error: BaseException | None = None
         self._is_upload = hasattr(method, "future")
-        self._call = (method.future if self._is_upload else method)(self._read(messages), **terms)
+        if isinstance(requests, Iterator):
+            requests = self._read(requests)
+        start = method.future if self._is_upload else method
+        self._call = start(requests, **options)
         self._started.put(self._call)
 
-    def _read(self, messages: Iterable[Any]) -> Iterator[Any]:
+    def _read(self, requests: Iterator[Any]) -> Iterator[Any]:
         try:
-            yield from messages
+            yield from requests
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -34,10 +41,13 @@ class StreamCall:
             self._started.get().cancel()
 
     def replies(self) -> Generator[Any]:
-        """One reply for an upload. Closing this ends the call."""
+        """Yield the replies, of which an upload has one. Closing this ends the call."""
         try:
             with translated():
-                yield from [self._call.result()] if self._is_upload else self._call
+                if self._is_upload:
+                    yield self._call.result()
+                else:
+                    yield from self._call
         finally:
             self.cancel()
             if self._error is not None:
@@ -48,16 +58,20 @@ class StreamCall:
 
 
 class BatchCall(StreamCall):
-    """A stream of predictions: the replies are one `Decisions` for each batch of queries."""
+    """A stream of predictions. Its replies are one `Decisions` for each batch of queries."""
 
-    def __init__(self, method: Any, batches: Iterable[Iterable[pb.Query]], **terms: Any) -> None:
-        self._window, self._is_open = threading.Semaphore(STREAM_WINDOW - 1), True
-        super().__init__(method, self._queries(batches), **terms)
+    def __init__(
+        self, method: Any, batches: Iterable[Iterable[pb.Query]], options: dict[str, Any]
+    ) -> None:
+        self._window = threading.Semaphore(STREAM_WINDOW - 1)
+        self._is_open = True
+        super().__init__(method, self._queries(batches), options)
 
     def _queries(self, batches: Iterable[Iterable[pb.Query]]) -> Iterator[pb.Query]:
         for batch in batches:
             yield from batch
-            if not (self._window.acquire() and self._is_open):
+            self._window.acquire()
+            if not self._is_open:
                 return
 
     def replies(self) -> Generator[Decisions]:

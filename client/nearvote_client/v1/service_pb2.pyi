@@ -340,11 +340,14 @@ class UpsertRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
+    SCHEMA_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """In the first message, as is `request_id`."""
     request_id: _builtins.str
     last: _builtins.bool
     """Set in the last message. A stream that ends without it changes nothing."""
+    schema_id: _builtins.int
+    """Optional, and in the first message. See `ModelInfo.schema_id`."""
     @_builtins.property
     def rows(self) -> Global___TrainingRows: ...
     def __init__(
@@ -354,10 +357,11 @@ class UpsertRequest(_message.Message):
         request_id: _builtins.str = ...,
         rows: Global___TrainingRows | None = ...,
         last: _builtins.bool = ...,
+        schema_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "model", b"model", "request_id", b"request_id", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "model", b"model", "request_id", b"request_id", "rows", b"rows", "schema_id", b"schema_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -542,6 +546,7 @@ class Query(_message.Message):
     COVERAGE_FIELD_NUMBER: _builtins.int
     WITH_NOVELTY_FIELD_NUMBER: _builtins.int
     ABSTAIN_FIELD_NUMBER: _builtins.int
+    SCHEMA_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     radius: _builtins.float
     """Only rows at most this far away count."""
@@ -558,6 +563,8 @@ class Query(_message.Message):
     with_novelty: _builtins.bool
     abstain: _builtins.float
     """Such as 0.99: a row with at least this novelty gets no answer."""
+    schema_id: _builtins.int
+    """Optional. See `ModelInfo.schema_id`."""
     @_builtins.property
     def table(self) -> _data_pb2.Table:
         """Named columns match the model's by name, in any letter case, and others are ignored. A bare matrix,
@@ -603,10 +610,11 @@ class Query(_message.Message):
         coverage: _builtins.float | None = ...,
         with_novelty: _builtins.bool = ...,
         abstain: _builtins.float | None = ...,
+        schema_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "radius", b"radius", "settings", b"settings", "table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "model", b"model", "more", b"more", "quantiles", b"quantiles", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_novelty", b"with_novelty", "with_probabilities", b"with_probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_abstain", b"_abstain", "_coverage", b"_coverage", "_explain", b"_explain", "_radius", b"_radius", "abstain", b"abstain", "coverage", b"coverage", "explain", b"explain", "ids", b"ids", "model", b"model", "more", b"more", "quantiles", b"quantiles", "radius", b"radius", "rejected", b"rejected", "rows", b"rows", "schema_id", b"schema_id", "settings", b"settings", "table", b"table", "where", b"where", "with_neighbors", b"with_neighbors", "with_novelty", b"with_novelty", "with_probabilities", b"with_probabilities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__abstain: _TypeAlias = _typing.Literal["abstain"]  # noqa: Y015
     _WhichOneofArgType__abstain: _TypeAlias = _typing.Literal["_abstain", b"_abstain"]  # noqa: Y015
@@ -1348,6 +1356,7 @@ class ModelInfo(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     PCA_FIELD_NUMBER: _builtins.int
     HAS_ROW_WEIGHTS_FIELD_NUMBER: _builtins.int
+    SCHEMA_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.int
     """Starts at 1, and rises with each write."""
@@ -1368,6 +1377,11 @@ class ModelInfo(_message.Message):
     """The rows that the fit left out, because they had no target."""
     pca: _builtins.int
     has_row_weights: _builtins.bool
+    schema_id: _builtins.int
+    """A hash of the names and widths of the features in use. A caller that picks its columns from this
+    description can repeat it in a query or an upsert, which then fails with INVALID_ARGUMENT if the
+    model has since been replaced by one with other features.
+    """
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelInfo.Feature]:
         """Every column that the fit was given."""
@@ -1399,10 +1413,11 @@ class ModelInfo(_message.Message):
         left_out: _builtins.int = ...,
         pca: _builtins.int = ...,
         has_row_weights: _builtins.bool = ...,
+        schema_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "fit_id", b"fit_id", "has_row_weights", b"has_row_weights", "id_type", b"id_type", "left_out", b"left_out", "metric", b"metric", "name", b"name", "p", b"p", "pca", b"pca", "rows", b"rows", "scale", b"scale", "settings", b"settings", "targets", b"targets", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "backend", b"backend", "bytes", b"bytes", "error", b"error", "features", b"features", "fit_id", b"fit_id", "has_row_weights", b"has_row_weights", "id_type", b"id_type", "left_out", b"left_out", "metric", b"metric", "name", b"name", "p", b"p", "pca", b"pca", "rows", b"rows", "scale", b"scale", "schema_id", b"schema_id", "settings", b"settings", "targets", b"targets", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

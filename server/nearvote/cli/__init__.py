@@ -1,4 +1,4 @@
-"""The `nearvote` command. Heavy libraries are imported by the command that needs them."""
+"""The `nearvote` command. Its imports are lazy, so each command loads only what it uses."""
 
 import logging
 import os
@@ -6,8 +6,28 @@ import sys
 
 import typer
 
+lazy from nearvote_client import NearvoteError
+lazy from nearvote_kernels import BackendUnavailableError, DeviceFaultError
+
 from . import assess, demo, evidence, manage, score, serve, training
 from .groups import with_groups_spread
+
+_COMMANDS = (
+    demo.demo,
+    serve.serve,
+    serve.health,
+    training.fit,
+    score.score,
+    assess.tune,
+    assess.evaluate,
+    evidence.explain,
+    evidence.plot,
+    training.upsert,
+    manage.delete,
+    manage.configure,
+    manage.models,
+    manage.drop,
+)
 
 app = typer.Typer(
     help="Exact k-nearest-neighbour classification and regression.",
@@ -15,17 +35,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_ASSESSING = (assess.tune, assess.evaluate, evidence.explain, evidence.plot)
-_CHANGING = (training.upsert, manage.delete, manage.configure, manage.models, manage.drop)
-for command in (
-    demo.demo,
-    serve.serve,
-    serve.health,
-    training.fit,
-    score.score,
-    *_ASSESSING,
-    *_CHANGING,
-):
+for command in _COMMANDS:
     app.command(context_settings={"auto_envvar_prefix": "NEARVOTE"})(with_groups_spread(command))
 
 
@@ -35,9 +45,7 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        from nearvote_client import NearvoteError
-        from nearvote_kernels import BackendUnavailableError, DeviceFaultError
-
+        # Naming these in the `except` would import them on every exit, even that of --help.
         if not isinstance(error, NearvoteError | BackendUnavailableError | DeviceFaultError):
             raise
         sys.exit(f"error: {error}")

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import numpy as np
+
+lazy from nearvote_client import Evaluation, Model, Tuning
 
 from . import options as shared
 from .console import print_table, progress_bar, say, show
 from .hosting import Host
-from .options import KOption, Name, Reading, counted, names
+from .options import KOption, Name, Reading, SettingOptions, counted, names
 from .training import labelled_rows
-
-if TYPE_CHECKING:
-    from nearvote_client import Evaluation, Model, Tuning
+lazy from ..files.output import save_table
 
 _SHOWN = 10
+_LONGEST_SPAN = 100_000
 
 KsOption = Annotated[str, typer.Option("--k", help="Such as 1-30, or 1,5,10-20.")]
 ScoringOption = Annotated[
@@ -56,6 +58,7 @@ class Validation:
 
     @contextmanager
     def options(self, model: Model, reading: Reading) -> Iterator[dict[str, Any]]:
+        """Yield the options for `tune` or `evaluate`, with a progress bar."""
         with ExitStack() as stack:
             options = dict(vars(self))
             if self.held_out:
@@ -65,26 +68,34 @@ class Validation:
             yield options | {"progress": lambda share: update(share, "searching")}
 
     def describe(self, result: Tuning | Evaluation) -> str:
-        ways = {f"{self.folds} folds": self.folds, f"leaving out each {self.group}": self.group}
-        ways |= {
-            f"past only, by {self.past}": self.past,
-            f"held out in {self.held_out}": self.held_out,
-        }
-        way = next((text for text, is_chosen in ways.items() if is_chosen), "each left out in turn")
-        skipped = f"; {result.skipped:,} more had no neighbours or no target" * bool(result.skipped)
-        return f"{counted(result.rows, 'row')}, {way}{skipped}"
+        if self.folds:
+            way = f"{self.folds} folds"
+        elif self.group:
+            way = f"leaving out each {self.group}"
+        elif self.past:
+            way = f"past only, by {self.past}"
+        elif self.held_out:
+            way = f"held out in {self.held_out}"
+        else:
+            way = "each left out in turn"
+        text = f"{counted(result.rows, 'row')}, {way}"
+        if result.skipped:
+            text += f"; {result.skipped:,} more had no neighbours or no target"
+        return text
 
 
 def parse_ks(listed: str) -> list[int]:
-    try:
-        spans = [
-            [int(end) for end in part.replace("..", "-").split("-", 1)] for part in names(listed)
-        ]
-    except ValueError:
-        raise typer.BadParameter(
-            f"expected values of k such as 1,5,10-20 and got {listed!r}"
-        ) from None
-    return [k for span in spans for k in range(span[0], min(span[-1], span[0] + 100_000) + 1)]
+    """Read a list such as "1,5,10-20"."""
+    ks: list[int] = []
+    for part in names(listed):
+        try:
+            ends = [int(end) for end in part.replace("..", "-").split("-", 1)]
+        except ValueError:
+            raise typer.BadParameter(
+                f"expected values of k such as 1,5,10-20 and got {listed!r}"
+            ) from None
+        ks += range(ends[0], min(ends[-1], ends[0] + _LONGEST_SPAN) + 1)
+    return ks
 
 
 def tune(
@@ -111,50 +122,55 @@ def tune(
     """Score each k and weighting, beside the trivial baseline."""
     with host.model(name) as model:
         with validation.options(model, reading) as options:
-            options |= {
-                "weights": names(weights),
-                "metrics": names(metrics),
-                "scales": names(scales),
-            }
-            report = model.tune(k=parse_ks(k), scoring=scoring, **options)
-        best, info = report.best, model.info()
-        changes = {"k": best.k, "weights": best.weights}
-        changes |= (
-            {"metric": best.metric, "scale": best.scale}
-            if best[2:4] != (info.metric, info.scale)
-            else {}
-        )
+            report = model.tune(
+                k=parse_ks(k),
+                scoring=scoring,
+                weights=names(weights),
+                metrics=names(metrics),
+                scales=names(scales),
+                **options,
+            )
+        best = report.best
+        info = model.info()
+        changes: dict[str, Any] = {"k": best.k, "weights": best.weights}
+        if (best.metric, best.scale) != (info.metric, info.scale):
+            changes |= {"metric": best.metric, "scale": best.scale}
         if apply:
-            model.configure(**changes)  # type: ignore[arg-type]
+            model.configure(**changes)
     say(f"{report.scoring} on {validation.describe(report)}")
-    varied = [i for i in (1, 2, 3) if len({trial[i] for trial in report.trials}) > 1]
-    scores = {
-        (t.k, " ".join(str(t[i]) for i in varied) or report.scoring): t.score for t in report.trials
-    }
-    ks, columns = (list(dict.fromkeys(part)) for part in zip(*scores, strict=True))
-    print_table(
-        ["k", *columns], [[each, *(scores[each, column] for column in columns)] for each in ks]
-    )
-    settings = " ".join(f"--{option} {value}" for option, value in changes.items())
-    say(
-        f"Best: {show(best.score)} ± {show(best.error)} with {settings}; the baseline is {show(report.baseline)}."
-    )
-    say(
-        "The model now has these settings."
-        if apply
-        else "To use them, run this again with --apply."
-    )
+    _print_trials(report)
+    score = f"{show(best.score)} ± {show(best.error)}"
+    flags = " ".join(f"--{option} {value}" for option, value in changes.items())
+    say(f"Best: {score} with {flags}; the baseline is {show(report.baseline)}.")
+    if apply:
+        say("The model now has these settings.")
+    else:
+        say("To use them, run this again with --apply.")
+
+
+def _print_trials(report: Tuning) -> None:
+    """Print a row for each k, and a column for each mix of the other settings that were varied."""
+    varied = [
+        setting
+        for setting in ("weights", "metric", "scale")
+        if len({getattr(trial, setting) for trial in report.trials}) > 1
+    ]
+    scores: dict[int, dict[str, float]] = {}
+    for trial in report.trials:
+        column = " ".join(getattr(trial, setting) for setting in varied) or report.scoring
+        scores.setdefault(trial.k, {})[column] = trial.score
+    header = ["k", *scores[report.best.k]]
+    print_table(header, [[k, *by_column.values()] for k, by_column in scores.items()])
 
 
 def evaluate(
     name: Name,
     k: KOption = None,
-    weights: shared.WeightsOption = None,
-    class_weights: shared.ClassWeightsOption = None,
     output: Annotated[
         Path | None, typer.Option(help="Write the contradicted rows, or every residual, here.")
     ] = None,
     *,
+    settings: SettingOptions,
     validation: Validation,
     reading: Reading,
     host: Host,
@@ -163,45 +179,35 @@ def evaluate(
     if output and validation.held_out and output.resolve() == Path(validation.held_out).resolve():
         raise typer.BadParameter("the output would overwrite the held-out file")
     with host.model(name) as model, validation.options(model, reading) as options:
-        result = model.evaluate(
-            k=k, weights=weights, class_weights=shared.class_weights_of(class_weights), **options
-        )
+        result = model.evaluate(k=k, **settings.values, **options)
     say(f"{result.target} on {validation.describe(result)}")
     figures = [
-        (each, score, result.errors[each], result.baselines[each])
-        for each, score in result.scores.items()
+        (scoring, score, result.errors[scoring], result.baselines[scoring])
+        for scoring, score in result.scores.items()
     ]
     print_table(("", "score", "±", "baseline"), figures)
     say()
-    if result.classes:
+    if result.residuals is None:
         _print_classes(result)
-    elif (residuals := result.residuals) is not None:
-        import numpy as np
-
-        print_table(
-            ("residuals", "5%", "25%", "50%", "75%", "95%"),
-            [("", *np.quantile(residuals, [0.05, 0.25, 0.5, 0.75, 0.95]))],
-        )
+    else:
+        levels = np.quantile(result.residuals, [0.05, 0.25, 0.5, 0.75, 0.95])
+        print_table(("residuals", "5%", "25%", "50%", "75%", "95%"), [("", *levels)])
     doubtful = result.contradicted
     say()
     say(f"Rows that their neighbours contradict: {len(doubtful['id']):,}")
     if len(doubtful["id"]):
-        print_table(
-            list(doubtful),
-            zip(*(column[:_SHOWN].tolist() for column in doubtful.values()), strict=True),
-        )
+        columns = [column[:_SHOWN].tolist() for column in doubtful.values()]
+        print_table(list(doubtful), zip(*columns, strict=True))
     if output:
-        from ..files.output import save_table
-
         save_table(result.cases, output)
 
 
 def _print_classes(result: Evaluation) -> None:
-    rows = list(zip(*(column.tolist() for column in result.classes.values()), strict=True))
-    if len(rows) <= _SHOWN and (matrix := result.confusion) is not None:
-        header = [*result.classes, *(f"as {row[0]}" for row in rows)]
-        print_table(
-            header, [(*row, *counts) for row, counts in zip(rows, matrix.tolist(), strict=True)]
-        )
-    else:
-        print_table(list(result.classes), rows)
+    """Print each class's figures, and if the classes are few, the confusion matrix too."""
+    header = list(result.classes)
+    columns = [column.tolist() for column in result.classes.values()]
+    labels = result.classes["label"].tolist()
+    if len(labels) <= _SHOWN and result.confusion is not None:
+        header += [f"as {label}" for label in labels]
+        columns += result.confusion.T.tolist()
+    print_table(header, zip(*columns, strict=True))

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from .options import names
-
-if TYPE_CHECKING:
-    from ..cluster.builder import Connect
+lazy from ..cluster.builder import Connect, connecting_to
+lazy from ..cluster.local import local_cluster
 
 
 def _option(text: str, **more: Any) -> Any:
@@ -33,15 +32,13 @@ class Cluster:
 
     @contextmanager
     def started(self) -> Iterator[Connect]:
+        """Yield a way to connect to the cluster, which this starts if it is a private one."""
         if self.cluster and self.devices:
             raise typer.BadParameter("give --cluster or --devices, not both")
         if not find_spec("distributed"):
             raise typer.BadParameter(
                 "a cluster needs Dask: install nearvote with the `cluster` extra"
             )
-        from ..cluster.builder import connecting_to
-        from ..cluster.local import local_cluster
-
         if self.cluster:
             yield connecting_to(self.cluster)
             return

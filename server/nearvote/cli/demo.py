@@ -1,21 +1,27 @@
 """`nearvote demo`: the main job, end to end, on a generated loan book."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import numpy as np
+lazy from rich.console import Console
+lazy from rich.table import Table as RichTable
 
-from .hosting import BackendOption, embedded_client
+lazy from nearvote_client import Decisions, Model
+lazy from nearvote_client.wire import Array, Table, row_blocks, take_rows
 
-if TYPE_CHECKING:
-    from nearvote_client.wire import Array, Table
+from .hosting import BackendOption
+lazy from .. import local
 
-_K, _APPLICATIONS, _BATCH, _SHOWN = 25, 100_000, 5000, 5
+_K = 25
+_APPLICATIONS = 100_000
+_BATCH_ROWS = 5000
+_SHOWN = 5
 
 
 def _loan_book(n_loans: int) -> tuple[Table, Array]:
-    import numpy as np
-
+    """Return generated loans, and whether each was repaid."""
     generator = np.random.default_rng(0)
     income = generator.lognormal(10.9, 0.45, n_loans).round(-2)
     loans = {
@@ -42,58 +48,50 @@ def demo(
     ] = 1_000_000,
     backend: BackendOption = "auto",
 ) -> None:
-    """Start a server, load a generated loan book, and stream decisions back."""
-    import numpy as np
-    from rich.console import Console
-    from rich.table import Table
-
-    from nearvote_client.wire import take_rows
-
+    """Load a generated loan book, and stream decisions from it."""
     n_new = min(rows, _APPLICATIONS)
     loans, outcomes = _loan_book(rows + n_new)
-    past, new, truth = (
-        take_rows(loans, slice(rows)),
-        take_rows(loans, slice(rows, None)),
-        outcomes[rows:],
-    )
-    print("Starting a server. The first start compiles its kernels.", flush=True)
-    with embedded_client(backend, None, lambda _: False) as client:
-        server = client.info()
-        print(f"Backend: {server.backend} ({server.device})")
+    past = take_rows(loans, slice(rows))
+    new = take_rows(loans, slice(rows, None))
+
+    print("Starting. The first start compiles its kernels.", flush=True)
+    with local.open(backend=backend) as client:
+        info = client.info()
+        print(f"Backend: {info.backend} ({info.device})")
         start = time.perf_counter()
         model = client.fit("loans", past, outcomes[:rows], k=_K)
         print(f"Loaded {rows:,} generated loans in {time.perf_counter() - start:.1f} s", flush=True)
 
-        start = time.perf_counter()
-        batches = (
-            take_rows(new, slice(first, first + _BATCH)) for first in range(0, n_new, _BATCH)
-        )
-        predictions = np.concatenate(list(model.predict_stream(batches)))
-        seconds = time.perf_counter() - start
-        print(f"Streamed {n_new:,} decisions in {seconds:.1f} s: {n_new / seconds:,.0f} a second")
-        print(
-            f"Accuracy {np.mean(predictions == truth):.1%}; always saying repaid gets {np.mean(truth == 'repaid'):.1%}"
-        )
+        predictions = _stream_decisions(model, new, truth=outcomes[rows:])
+        first_default = int(np.argmax(predictions == "default"))
+        case = take_rows(new, slice(first_default, first_default + 1))
+        decision = model.decide(case, probabilities=True, neighbors=True)
+    _print_decision(decision, case, past, outcomes)
 
-        case = int(np.argmax(predictions == "default"))
-        decision = model.decide(
-            take_rows(new, slice(case, case + 1)), probabilities=True, neighbors=True
-        )
+
+def _stream_decisions(model: Model, loans: Table, truth: Array) -> Array:
+    n_loans = len(truth)
+    start = time.perf_counter()
+    batches = (take_rows(loans, rows) for rows in row_blocks(n_loans, _BATCH_ROWS))
+    predictions = np.concatenate(list(model.predict_stream(batches)))
+    seconds = time.perf_counter() - start
+    print(f"Streamed {n_loans:,} decisions in {seconds:.1f} s: {n_loans / seconds:,.0f} a second")
+    accuracy = np.mean(predictions == truth)
+    baseline = np.mean(truth == "repaid")
+    print(f"Accuracy {accuracy:.1%}; always saying repaid gets {baseline:.1%}")
+    return predictions
+
+
+def _print_decision(decision: Decisions, case: Table, past: Table, outcomes: Array) -> None:
     votes = round(decision.probabilities.max() * _K)
-    print(
-        f"\nOne decision: {decision.predictions[0]}, by {votes} of {_K} neighbours. The nearest {_SHOWN}:"
-    )
-    table = Table(box=None, pad_edge=False)
-    for name in ("loan", "distance", *loans, "outcome"):
+    verdict = f"{decision.predictions[0]}, by {votes} of {_K} neighbours"
+    print(f"\nOne decision: {verdict}. The nearest {_SHOWN}:")
+    table = RichTable(box=None, pad_edge=False)
+    for name in ("loan", "distance", *past, "outcome"):
         table.add_column(name.replace("_", "\n"), justify="right")
-    table.add_row(
-        "new", "", *(f"{column[case]:,.0f}" for column in new.values()), "?", style="bold"
-    )
+    own_values = [f"{column[0]:,.0f}" for column in case.values()]
+    table.add_row("new", "", *own_values, "?", style="bold")
     for distance, row in zip(decision.distances[0, :_SHOWN], decision.ids[0], strict=False):
-        table.add_row(
-            str(row),
-            f"{distance:.3f}",
-            *(f"{column[row]:,.0f}" for column in past.values()),
-            outcomes[row],
-        )
+        values = [f"{column[row]:,.0f}" for column in past.values()]
+        table.add_row(str(row), f"{distance:.3f}", *values, outcomes[row])
     Console().print(table)

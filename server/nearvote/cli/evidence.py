@@ -3,50 +3,46 @@
 import csv
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+
+lazy from nearvote_client import Explanation, InvalidInputError, Model, RowError, Stored
 
 from .assess import ScoringOption, Validation, parse_ks
 from .console import print_table, say
 from .hosting import Host
 from .options import KOption, Name, Reading, ids_for
+lazy from .. import plots
+lazy from ..files.columns import first_queries
 
-if TYPE_CHECKING:
-    from nearvote_client import Explanation, Model
+_NEIGHBORS_SHOWN = 10
+_FEATURES_SHOWN = 6
 
-_NEIGHBORS_SHOWN, _FEATURES_SHOWN = 10, 6
+_RowOption = Annotated[str | None, typer.Option(metavar="A=1,B=x", help="A query, by its values.")]
+_LikeOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="A stored row as the query, without itself.")
+]
 
 
 @dataclass(frozen=True)
 class Case:
-    row: Annotated[str | None, typer.Option(metavar="A=1,B=x", help="A query, by its values.")] = (
-        None
-    )
-    like: Annotated[
-        str | None, typer.Option(metavar="ID", help="A stored row as the query, without itself.")
-    ] = None
+    row: _RowOption = None
+    like: _LikeOption = None
 
     def query(self, model: Model) -> Any:
-        from nearvote_client import Stored
-
+        """Return the one query that the options give, or None."""
         if self.row and self.like:
             raise typer.BadParameter("give --row or --like, not both")
         if self.like:
             return Stored(ids_for(model, [self.like]))
-        cells = next(csv.reader([self.row or ""], skipinitialspace=True))
-        if all("=" in cell for cell in cells):
-            return (
-                [
-                    {
-                        name.strip(): value
-                        for name, _, value in (cell.partition("=") for cell in cells)
-                    }
-                ]
-                if cells
-                else None
-            )
-        return [cells]
+        if not self.row:
+            return None
+        cells = next(csv.reader([self.row], skipinitialspace=True))
+        if not all("=" in cell for cell in cells):
+            return [cells]
+        pairs = [cell.split("=", 1) for cell in cells]
+        return [{name.strip(): value for name, value in pairs}]
 
 
 def explain(
@@ -63,25 +59,21 @@ def explain(
     host: Host,
 ) -> None:
     """Say why rows get their predictions, and show their neighbours."""
-    from ..files.columns import first_queries
-
     with host.model(name) as model:
-        if ((query := case.query(model)) is None) == (file is None):
+        query = case.query(model)
+        if (query is None) == (file is None):
             raise typer.BadParameter("give one of FILE, --row and --like")
         if not file:
             _print_explanation(model.explain(query, k=k, target=target)[0])
             return
         with reading.sources([file]) as sources:
-            _explain_each(
-                model, list(first_queries(sources, model.info(), limit + 1)), limit, k, target
-            )
+            queries = list(first_queries(sources, model.info(), limit + 1))
+        _explain_each(model, queries, limit, k, target)
 
 
 def _explain_each(
     model: Model, queries: list[tuple[str, Any]], limit: int, k: int | None, target: str | None
 ) -> None:
-    from nearvote_client import RowError
-
     has_failed = False
     for place, query in queries[:limit]:
         say(f"{place}:")
@@ -99,29 +91,19 @@ def _explain_each(
 def _print_explanation(explanation: Explanation) -> None:
     for sentence in explanation.sentences():
         say(sentence)
-    by_share = sorted(explanation.shares, key=lambda feature: -explanation.shares[feature])
-    features = list(
-        dict.fromkeys([*(reason.feature for reason in explanation.reasons[:3]), *by_share])
-    )[:_FEATURES_SHOWN]
-    rows = [
-        (
-            each.id,
-            each.label,
-            each.distance,
-            f"{each.weight:.0%}",
-            *(each.values[feature] for feature in features),
-        )
-        for each in explanation.neighbors[:_NEIGHBORS_SHOWN]
-    ]
-    own = ("this row", "", "", "", *(explanation.values[feature] for feature in features))
-    shares = (
-        "share of distance",
-        "",
-        "",
-        "",
-        *(f"{explanation.shares[feature]:.0%}" for feature in features),
-    )
-    print_table(("id", explanation.target, "distance", "vote", *features), [own, *rows, shares])
+    shares = explanation.shares
+    strongest = [reason.feature for reason in explanation.reasons[:3]]
+    by_share = sorted(shares, key=lambda feature: -shares[feature])
+    features = list(dict.fromkeys(strongest + by_share))[:_FEATURES_SHOWN]
+
+    rows = [["this row", "", "", "", *(explanation.values[feature] for feature in features)]]
+    for neighbor in explanation.neighbors[:_NEIGHBORS_SHOWN]:
+        vote = f"{neighbor.weight:.0%}"
+        values = [neighbor.values[feature] for feature in features]
+        rows.append([neighbor.id, neighbor.label, neighbor.distance, vote, *values])
+    percentages = [f"{shares[feature]:.0%}" for feature in features]
+    rows.append(["share of distance", "", "", "", *percentages])
+    print_table(("id", explanation.target, "distance", "vote", *features), rows)
 
 
 def plot(
@@ -145,27 +127,24 @@ def plot(
     host: Host,
 ) -> None:
     """Draw the error against k, the decision regions, or the confusion matrix."""
-    from nearvote_client import InvalidInputError
-
-    from .. import plots
-
-    path, ks = output or Path(f"{name}-{kind}.png"), parse_ks(k or "")
+    path = output or Path(f"{name}-{kind}.png")
+    ks = parse_ks(k or "")
+    only_k = ks[0] if ks else None
     if path.suffix.lower() not in (".png", ".svg"):
         raise typer.BadParameter("the output must end in .png or .svg")
     if kind != "k" and len(ks) > 1:
         raise typer.BadParameter(f"{kind} takes one k")
     with host.model(name) as model, validation.options(model, reading) as options:
         if kind == "regions":
-            figure = plots.regions(model, x, y, case.query(model), next(iter(ks), None))
+            figure = plots.regions(model, x, y, case.query(model), only_k)
         elif kind == "confusion":
-            figure = plots.confusion(model.evaluate(k=next(iter(ks), None), **options))
+            figure = plots.confusion(model.evaluate(k=only_k, **options))
         else:
             held_out = model.tune(k=ks or None, scoring=scoring, **options)
             own = vars(replace(validation, folds=None, group=None, past=None, held_out=None))
             training = model.tune(k=list(held_out.scores), scoring=scoring, training=True, **own)
-            figure = plots.error_curve(
-                held_out, training, f"{name}: {validation.describe(held_out)}"
-            )
+            title = f"{name}: {validation.describe(held_out)}"
+            figure = plots.error_curve(held_out, training, title)
     try:
         figure.savefig(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Lets a command take a dataclass, whose fields become options."""
+"""Lets a command take a group of options as one argument."""
 
 import dataclasses
 import functools
@@ -8,23 +8,28 @@ from typing import Any
 
 
 def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)
-    }
+    """Return a command for Typer, in which each parameter of a group is an option.
+
+    A group is a dataclass, or a class with a `__signature__`.
+    """
+    plain = []
+    groups: dict[str, Any] = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        kind = parameter.annotation
+        if dataclasses.is_dataclass(kind) or hasattr(kind, "__signature__"):
+            groups[name] = kind
+        else:
+            plain.append(parameter)
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    spread = [p for name, p in own.items() if name not in groups] + [
-        p for group in members.values() for p in group.values()
-    ]
+    spread = plain + [member for group in members.values() for member in group.values()]
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        gathered = {
-            name: group(**{field: values.pop(field) for field in members[name]})
-            for name, group in groups.items()
-        }
-        command(**values, **gathered)
+        for name, group in groups.items():
+            values[name] = group(**{member: values.pop(member) for member in members[name]})
+        command(**values)
 
-    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in spread}
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return run

@@ -1,18 +1,16 @@
 """Where a command's models live: on a server, or in this process."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from nearvote_client import Client, Model
+lazy from nearvote_client import Client, Model
 
-    from ..model.registry import Registry
-    from ..snapshot.segment import SegmentBuilder
+lazy from .. import local
 
 DEFAULT_DATA_DIR = "nearvote-data"
 
@@ -27,42 +25,6 @@ DataDirOption = Annotated[
         show_default=DEFAULT_DATA_DIR,
     ),
 ]
-
-
-def open_registry(
-    make_builder: Callable[[Path | None], SegmentBuilder],
-    data_dir: str | None,
-    wanted: Callable[[str], bool] = lambda _: True,
-) -> Registry:
-    """With no `data_dir`, models live in memory. `make_builder` is given the data directory, if it is a local one."""
-    from ..model.registry import Registry
-
-    with ExitStack() as on_failure:
-        store = None
-        if data_dir is not None:
-            from ..storage.store import Store
-
-            store = on_failure.enter_context(closing(Store(data_dir)))
-        builder = on_failure.enter_context(closing(make_builder(store.folder if store else None)))
-        registry = Registry(builder, store, wanted)
-        on_failure.pop_all()
-    return registry
-
-
-def local_builder(backend: str, memory_bytes: int | None = None) -> SegmentBuilder:
-    from nearvote_kernels import open_backend
-
-    from ..snapshot.segment import SegmentBuilder
-
-    return SegmentBuilder(open_backend(backend), memory_bytes)
-
-
-def embedded_client(
-    backend: str, data_dir: str | None, wanted: Callable[[str], bool]
-) -> AbstractContextManager[Client]:
-    from ..frontends.grpc_server import private_client
-
-    return private_client(open_registry(lambda _: local_builder(backend), data_dir, wanted))
 
 
 def _remote(text: str, *names: str, **more: Any) -> Any:
@@ -83,10 +45,13 @@ class Remote:
         bool, _remote("Send the API key in clear text to another host.", "--insecure")
     ] = False
 
-    def terms(self) -> dict[str, Any]:
-        """Those of a `Connection`."""
-        given = {field.name: getattr(self, field.name) for field in fields(Remote)}
-        return given | {"address": server} if (server := given.pop("server")) else given
+    def connection_options(self) -> dict[str, Any]:
+        """Return these as the arguments of a `Connection`."""
+        options = {field.name: getattr(self, field.name) for field in fields(Remote)}
+        del options["server"]
+        if self.server:
+            options["address"] = self.server
+        return options
 
 
 @dataclass(frozen=True)
@@ -94,20 +59,17 @@ class Host(Remote):
     data_dir: DataDirOption = None
     backend: BackendOption = "auto"
 
-    @contextmanager
-    def client(self, wanted: Callable[[str], bool] = lambda _: False) -> Iterator[Client]:
-        """Without a server, only the `wanted` models are loaded."""
-        from nearvote_client import Client
-
+    def client(self) -> Client:
+        """Return a client of the server, or if there is none, of the data directory."""
         if self.server and self.data_dir:
             raise typer.BadParameter(
                 "give --server or --data-dir, not both; each may come from its variable"
             )
-        embedded = self.backend, self.data_dir or DEFAULT_DATA_DIR, wanted
-        with Client(**self.terms()) if self.server else embedded_client(*embedded) as client:
-            yield client
+        if self.server:
+            return Client(**self.connection_options())
+        return local.open(self.data_dir or DEFAULT_DATA_DIR, self.backend)
 
     @contextmanager
     def model(self, name: str) -> Iterator[Model]:
-        with self.client(name.__eq__) as client:
+        with self.client() as client:
             yield client.model(name)

@@ -13,28 +13,21 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(
-            timespec="milliseconds"
-        )
-        details = {
-            name: value for name in _DETAILS if (value := getattr(record, name, None)) is not None
-        }
+        created = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
+        time = created.isoformat(timespec="milliseconds")
+        details = {name: getattr(record, name, None) for name in _DETAILS}
+        details = {name: value for name, value in details.items() if value is not None}
         if record.exc_info:
             details["traceback"] = self.formatException(record.exc_info)
         if not self._as_json:
-            return " ".join(
-                [
-                    time,
-                    record.levelname,
-                    record.getMessage(),
-                    *(f"{n}={v}" for n, v in details.items()),
-                ]
-            )
+            pairs = [f"{name}={value}" for name, value in details.items()]
+            return " ".join([time, record.levelname, record.getMessage(), *pairs])
         common = {"time": time, "level": record.levelname.lower(), "logger": record.name}
         return json.dumps(common | {"message": record.getMessage()} | details)
 
 
 def start_logging(as_json: bool) -> None:
-    (handler := logging.StreamHandler()).setFormatter(_Formatter(as_json))
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("nearvote").setLevel(logging.INFO)

@@ -8,7 +8,7 @@ import typer
 from . import options as shared
 from .console import print_table, say
 from .hosting import Host
-from .options import AggregateOption, KOption, Name, WeightsOption
+from .options import KOption, Name, SettingOptions
 
 
 def delete(
@@ -27,56 +27,42 @@ def delete(
 def configure(
     name: Name,
     k: KOption = None,
-    weights: WeightsOption = None,
-    aggregate: AggregateOption = None,
     scale: Annotated[
         str | None, typer.Option(help=f"Learn this from the present rows: {shared.SCALES}")
     ] = None,
     metric: Annotated[str | None, typer.Option(help=shared.METRICS)] = None,
-    class_weights: shared.ClassWeightsOption = None,
     *,
+    settings: SettingOptions,
     host: Host,
 ) -> None:
     """Change a model's settings, with no new upload."""
     with host.model(name) as model:
-        receipt = model.configure(
-            k=k,
-            weights=weights,
-            aggregate=aggregate,
-            scale=scale,
-            metric=metric,
-            class_weights=shared.class_weights_of(class_weights),
-        )
+        receipt = model.configure(k=k, scale=scale, metric=metric, **settings.values)
     print(f"{name}: version {receipt.version}")
 
 
 def models(host: Host) -> None:
     """List the models."""
-    with host.client(lambda _: True) as client:
+    with host.client() as client:
         found = client.models()
-    rows = [
-        (
-            info.name,
-            f"{info.rows:,}",
-            f"{info.n_features:,}",
-            ", ".join(info.targets),
-            info.k,
-            info.metric,
-            info.backend,
-        )
-        for info in found
-        if not info.error
-    ]
+    if not found:
+        say("There are no models.")
+    rows = []
+    for info in found:
+        if not info.error:
+            sizes = (f"{info.rows:,}", f"{info.n_features:,}")
+            targets = ", ".join(info.targets)
+            rows.append((info.name, *sizes, targets, info.k, info.metric, info.backend))
     if rows:
         print_table(("name", "rows", "features", "predicts", "k", "metric", "backend"), rows)
-    for line in [info.error for info in found if info.error] if found else ["There are no models."]:
-        say(line)
+    for info in found:
+        if info.error:
+            say(info.error)
 
 
 def drop(name: Name, host: Host) -> None:
     """Remove a model and its data."""
-    with replace(
-        host, backend="faiss"
-    ).client() as client:  # It searches nothing, and this loads quickest.
+    # It searches nothing, and this backend loads quickest.
+    with replace(host, backend="faiss").client() as client:
         client.drop(name)
     print(f"dropped {name}")

@@ -1,14 +1,15 @@
 """The arguments and options that several commands share."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import Field, dataclass, fields
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from nearvote_client import Model
+lazy from nearvote_client import Model
 
-    from ..files.sources import Sources
+from ..prediction.settings import Settings
+lazy from ..files.sources import ReadOptions, Sources
 
 _READING = "Reading files"
 
@@ -29,9 +30,6 @@ IdOption = Annotated[
 KOption = Annotated[
     int | None, typer.Option("--k", help="How many neighbours vote.", show_default="the model's")
 ]
-WeightsOption = Annotated[str | None, typer.Option(help="uniform, distance or gaussian.")]
-AggregateOption = Annotated[str | None, typer.Option(help="For regression: mean or median.")]
-ClassWeightsOption = Annotated[str | None, typer.Option(help="balanced, none, or LABEL=WEIGHT,...")]
 RowWeightsOption = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="It multiplies each row's vote.")
 ]
@@ -67,34 +65,59 @@ class Reading:
     ] = None
 
     def sources(self, files: list[str], read_twice: bool = False) -> Sources:
-        from ..files.sources import ReadOptions, Sources
-
         return Sources(files, ReadOptions(**vars(self)), read_twice)
 
 
+def _setting_option(setting: Field[Any]) -> Parameter:
+    choices = setting.metadata["choices"]
+    option = typer.Option(
+        help=setting.metadata["description"],
+        metavar="|".join(choices) or None,
+        show_default=f"the model's, or at fit {setting.default}",
+        rich_help_panel="Settings",
+    )
+    kind: Any = type(setting.default) | None
+    annotation = Annotated[kind, option]
+    return Parameter(setting.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+class SettingOptions:
+    """A group with an option for each of a model's settings but k, whose form varies by command."""
+
+    __signature__ = Signature([_setting_option(own) for own in fields(Settings) if own.name != "k"])
+
+    def __init__(self, **given: Any) -> None:
+        self.values = given
+        """The settings as the client's calls take them."""
+        if given["class_weights"] not in ("balanced", "none"):
+            self.values["class_weights"] = named_weights(given["class_weights"])
+
+
 def ids_for(model: Model, given: list[str]) -> list[int] | list[str]:
+    """Return ids from the command line in the type that the model's have."""
+    if model.info().dtypes[None].kind == "O":
+        return given
     try:
-        return given if model.info().dtypes[None].kind == "O" else [int(each) for each in given]
+        return [int(each) for each in given]
     except ValueError:
         raise typer.BadParameter("this model's ids are integers") from None
 
 
 def names(listed: str | None) -> list[str]:
+    """Split a list such as "A, B"."""
     return [name.strip() for name in listed.split(",")] if listed else []
 
 
 def named_weights(listed: str | None) -> dict[str, float] | None:
-    try:
-        return {
-            pair.rpartition("=")[0].strip(): float(pair.rpartition("=")[2])
-            for pair in names(listed)
-        } or None
-    except ValueError:
-        raise typer.BadParameter(f"expected NAME=WEIGHT,... and got {listed!r}") from None
-
-
-def class_weights_of(given: str | None) -> str | dict[str, float] | None:
-    return given if given in ("balanced", "none") else named_weights(given)
+    """Read a list such as "A=2,B=0.5"."""
+    weights = {}
+    for pair in names(listed):
+        name, _, weight = pair.rpartition("=")
+        try:
+            weights[name.strip()] = float(weight)
+        except ValueError:
+            raise typer.BadParameter(f"expected NAME=WEIGHT,... and got {listed!r}") from None
+    return weights or None
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,20 +3,22 @@
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+lazy from nearvote_client import ModelNotFoundError
 
 from . import options as shared
 from .clusters import Cluster
 from .console import progress_bar, say
 from .hosting import DEFAULT_DATA_DIR, Host
 from .options import Files, IdOption, KOption, Name, counted, names
-
-if TYPE_CHECKING:
-    from ..files.results import Wanted
-    from ..files.scoring import Outcome
-    from ..files.sources import Sources
+lazy from ..cluster import scoring as cluster_scoring
+lazy from ..files.results import Wanted
+lazy from ..files.scoring import Job, Outcome
+lazy from ..files.sources import Sources
+lazy from ..storage.store import Store
 
 
 def score(
@@ -59,9 +61,6 @@ def score(
     dask: Cluster,
 ) -> None:
     """Predict every row of files. If any row fails, the exit code is 3."""
-    from ..files.results import Wanted
-    from ..files.scoring import Job
-
     try:
         levels = [float(level) for level in names(quantiles)]
     except ValueError:
@@ -71,55 +70,50 @@ def score(
         "probabilities": probabilities,
         "neighbors": neighbors,
         "novelty": novelty,
+        "coverage": coverage,
+        "quantiles": levels,
+        "abstain": abstain,
     }
-    options |= {"coverage": coverage, "quantiles": levels, "abstain": abstain}
-    wanted = Wanted(
-        list(dict.fromkeys([*filter(None, [id_column]), *names(keep)])), keep_all, prefix, options
-    )
+    kept = [id_column, *names(keep)] if id_column else names(keep)
+    wanted = Wanted(list(dict.fromkeys(kept)), keep_all, prefix, options)
     with reading.sources(files) as sources, progress_bar() as update:
+
+        def report(so_far: Outcome) -> None:
+            update(so_far.progress, counted(so_far.n_rows, "row"))
+
         if dask:
             outcome = _on_a_cluster(name, sources, output, wanted, host, dask)
         else:
             with host.model(name) as model:
                 job = Job(model, sources, wanted, wait if host.server else 0)
-                outcome = job.run(
-                    output, lambda so_far: update(so_far.progress, counted(so_far.n_rows, "row"))
-                )
-    notes = {
-        f"{outcome.n_resumed:,} were scored before an interruption": outcome.n_resumed,
-        f"{outcome.n_failed:,} failed, see its {prefix}error column": outcome.n_failed,
-        f"skipped {counted(outcome.n_empty, 'empty row')}": outcome.n_empty,
-    }
-    say(
-        "; ".join(
-            [
-                f"{output}: {counted(outcome.n_rows, 'row')}",
-                *(note for note, count in notes.items() if count),
-            ]
-        )
-    )
+                outcome = job.run(output, report)
+    say(_summary(outcome, output, prefix))
     raise typer.Exit(3 if outcome.n_failed else 0)
+
+
+def _summary(outcome: Outcome, output: Path, prefix: str) -> str:
+    notes = [f"{output}: {counted(outcome.n_rows, 'row')}"]
+    if outcome.n_resumed:
+        notes.append(f"{outcome.n_resumed:,} were scored before an interruption")
+    if outcome.n_failed:
+        notes.append(f"{outcome.n_failed:,} failed, see its {prefix}error column")
+    if outcome.n_empty:
+        notes.append(f"skipped {counted(outcome.n_empty, 'empty row')}")
+    return "; ".join(notes)
 
 
 def _on_a_cluster(
     name: str, sources: Sources, output: Path, wanted: Wanted, host: Host, dask: Cluster
 ) -> Outcome:
-    from nearvote_client import ModelNotFoundError
-
-    from ..files.scoring import Outcome
-    from ..storage.store import Store
-
     if host.server:
         raise typer.BadParameter(
             "on a cluster the workers read the model from --data-dir, and use no --server"
         )
     with closing(Store(host.data_dir or DEFAULT_DATA_DIR)) as store, dask.started() as connect:
-        from ..cluster import scoring
-
         if name not in store.models:
             raise ModelNotFoundError(f"there is no model named {name!r}")
         uri = store.uri_of(store.models[name])
-        job = partial(
-            scoring.score_here, uri, host.backend, dask.worker_seconds, sources.options, wanted
-        )
-        return sum(scoring.score_all(connect, job, scoring.plan(sources.names, output)), Outcome())
+        arguments = (uri, host.backend, dask.worker_seconds, sources.options, wanted)
+        job = partial(cluster_scoring.score_here, *arguments)
+        outputs = cluster_scoring.plan(sources.names, output)
+        return sum(cluster_scoring.score_all(connect, job, outputs), Outcome())

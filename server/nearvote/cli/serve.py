@@ -6,24 +6,22 @@ import sys
 import threading
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+lazy from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+lazy from nearvote_client.errors import translated
+lazy from nearvote_client.transport.connection import Connection, is_loopback
+lazy from nearvote_kernels import open_backend
 
 from .clusters import Cluster
-from .hosting import (
-    DEFAULT_DATA_DIR,
-    BackendOption,
-    DataDirOption,
-    Remote,
-    local_builder,
-    open_registry,
-)
+from .hosting import DEFAULT_DATA_DIR, BackendOption, DataDirOption, Remote
 from .logs import start_logging
-
-if TYPE_CHECKING:
-    from ..frontends.grpc_server import Server
-    from ..snapshot.segment import SegmentBuilder
+lazy from ..cluster.builder import ClusterBuilder
+lazy from ..frontends.grpc_server import Access, Server, ServerOptions
+lazy from ..model.registry import Registry
+lazy from ..snapshot.segment import SegmentBuilder
 
 _log = logging.getLogger("nearvote")
 
@@ -79,11 +77,6 @@ def serve(
     dask: Cluster,
 ) -> None:
     """Serve models over gRPC."""
-    from nearvote_client.transport.connection import is_loopback
-
-    from ..frontends.grpc_server import Server, ServerOptions
-    from ..service.auth import Access
-
     if in_memory and data_dir:
         raise typer.BadParameter("give --data-dir or --in-memory, not both")
     if in_memory and dask:
@@ -92,20 +85,17 @@ def serve(
         )
     if not (is_loopback(host) or api_keys or client_ca or insecure):
         raise typer.BadParameter(
-            f"anyone who reaches {host} could read or drop models: pass --api-keys, --client-ca or --insecure"
+            f"anyone who reaches {host} could read or drop models:"
+            " pass --api-keys, --client-ca or --insecure"
         )
-    start_logging(as_json=log_format == "json" if log_format else not sys.stderr.isatty())
+    log_format = log_format or ("text" if sys.stderr.isatty() else "json")
+    start_logging(as_json=log_format == "json")
     if api_keys and not (tls_cert or is_loopback(host)):
         _log.warning(
             "there is no TLS, so API keys arrive in clear text unless a proxy in front provides it"
         )
-    options = ServerOptions(
-        Access(api_keys, tls_cert, tls_key, client_ca),
-        audit_log,
-        metrics_host,
-        metrics_port,
-        idle_seconds,
-    )
+    access = Access(api_keys, tls_cert, tls_key, client_ca)
+    options = ServerOptions(access, audit_log, metrics_host, metrics_port, idle_seconds)
     address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
     location = None if in_memory else data_dir or DEFAULT_DATA_DIR
     memory_bytes = memory_mb and memory_mb * 10**6
@@ -113,14 +103,11 @@ def serve(
 
         def make_builder(folder: Path | None) -> SegmentBuilder:
             if connect is None:
-                return local_builder(backend, memory_bytes)
-            from ..cluster.builder import ClusterBuilder
-
+                return SegmentBuilder(open_backend(backend), memory_bytes)
             return ClusterBuilder(connect, backend, memory_bytes, folder, dask.worker_seconds)
 
-        _serve_until_signalled(
-            Server(open_registry(make_builder, location), address, options), drain_seconds
-        )
+        server = Server(Registry.open(location, make_builder), address, options)
+        _serve_until_signalled(server, drain_seconds)
 
 
 def _serve_until_signalled(server: Server, drain_seconds: float) -> None:
@@ -136,14 +123,8 @@ def _serve_until_signalled(server: Server, drain_seconds: float) -> None:
 
 def health(*, remote: Remote) -> None:
     """Ask a server whether it is serving. If not, the exit code is 1."""
-    from grpc_health.v1 import health_pb2, health_pb2_grpc
-
-    from nearvote_client.errors import translated
-    from nearvote_client.transport.connection import Connection
-
-    with Connection(**remote.terms()).channel() as channel, translated():
-        reply = health_pb2_grpc.HealthStub(channel).Check(
-            health_pb2.HealthCheckRequest(), timeout=5
-        )
+    with Connection(**remote.connection_options()).channel() as channel, translated():
+        stub = health_pb2_grpc.HealthStub(channel)
+        reply = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
     print(reply.ServingStatus.Name(reply.status))
     raise typer.Exit(reply.status != reply.SERVING)

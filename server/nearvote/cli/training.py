@@ -1,31 +1,31 @@
 """The commands that send training rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+lazy from nearvote_client import Model, ModelInfo
 
 from . import options as shared
 from .console import say
 from .hosting import Host
-from .options import Files, IdOption, Name, counted, names
-
-if TYPE_CHECKING:
-    from nearvote_client import Model, ModelInfo
-
-    from ..files.training import TrainingFiles
+from .options import Files, IdOption, Name, SettingOptions, counted, names
+lazy from ..files.training import Roles, TrainingFiles
 
 _TARGET_HELP = (
     "What to predict; several as A,B. For a .npy file: a column number, or a .npy file of labels."
 )
-_IGNORED = {
-    "identifier": "ignored, since they only identify a row",
-    "constant": "ignored, since they are constant",
-    "empty": "ignored, since they are empty",
-    "unlisted": "ignored",
-}
+_IGNORED = frozendict(
+    {
+        "identifier": "ignored, since they only identify a row",
+        "constant": "ignored, since they are constant",
+        "empty": "ignored, since they are empty",
+        "unlisted": "ignored",
+    }
+)
 
 
 def fit(
@@ -50,13 +50,10 @@ def fit(
     ] = None,
     metric: Annotated[str, typer.Option(help=shared.METRICS)] = "euclidean",
     p: Annotated[float, typer.Option("--p", help="Minkowski's power.")] = 2.0,
-    weights: shared.WeightsOption = "uniform",
-    aggregate: shared.AggregateOption = "mean",
     scale: Annotated[str, typer.Option(help=shared.SCALES)] = "auto",
     feature_weights: Annotated[
         str | None, typer.Option(metavar="A=2,B=0.5", help="They multiply differences.")
     ] = None,
-    class_weights: shared.ClassWeightsOption = None,
     row_weights: shared.RowWeightsOption = None,
     pca: Annotated[
         int | None, typer.Option(min=1, help="Keep this many principal components of the numbers.")
@@ -66,12 +63,11 @@ def fit(
     ] = False,
     label_case: shared.LabelCaseOption = None,
     *,
+    settings: SettingOptions,
     reading: shared.Reading,
     host: Host,
 ) -> None:
     """Create a model from files."""
-    from ..files.training import Roles, TrainingFiles
-
     roles = Roles(
         names(target),
         id_column,
@@ -85,39 +81,37 @@ def fit(
     with reading.sources(files, read_twice=True) as sources:
         rows = TrainingFiles(sources, roles)
         with host.client() as client, rows.naming_lines():
-            info = client.fit_stream(
+            model = client.fit_stream(
                 name,
                 rows.batches(),
                 k=int(k) if k.isdecimal() else k,
                 task=task,
                 metric=metric,
                 p=p,
-                weights=weights,
-                aggregate=aggregate,
                 scale=scale,
                 features=roles.features,
                 categories=roles.categories,
                 feature_weights=shared.named_weights(feature_weights),
-                class_weights=shared.class_weights_of(class_weights),
                 pca=pca,
                 replace=replace,
-            ).info()
+                **settings.values,
+            )
+            info = model.info()
     tasks = ", ".join(f"{task} {target}" for target, task in info.targets.items())
-    say(
-        f"{name}: {counted(info.rows, 'row')}, {counted(info.n_features, 'feature')}; {tasks} with k={info.k}"
-    )
-    others: dict[str, Sequence[str | None]] = {
-        "id": [id_column],
-        "row weight": [row_weights],
-        "attribute": roles.attributes,
-    }
-    for role, columns in (*_columns_by_role(info).items(), *others.items()):
+    size = f"{counted(info.rows, 'row')}, {counted(info.n_features, 'feature')}"
+    say(f"{name}: {size}; {tasks} with k={info.k}")
+    by_role = _columns_by_role(info)
+    by_role["id"] = [id_column] if id_column else []
+    by_role["row weight"] = [row_weights] if row_weights else []
+    by_role["attribute"] = list(roles.attributes)
+    for role, columns in by_role.items():
         if any(columns):
-            say(f"  {_IGNORED.get(role, role)}: {', '.join(map(str, columns))}")
+            say(f"  {_IGNORED.get(role, role)}: {', '.join(columns)}")
     _say_what_was_left(info.left_out, rows.n_empty)
 
 
 def _columns_by_role(info: ModelInfo) -> dict[str, list[str]]:
+    """Return the columns with each role, those in use first."""
     columns = defaultdict(list)
     for name, role in sorted(info.roles.items(), key=lambda item: item[1] in _IGNORED):
         size = info.categories.get(name) or info.features.get(name)
@@ -143,9 +137,7 @@ def labelled_rows(
     label_case: str | None = None,
     with_attributes: bool = True,
 ) -> Iterator[TrainingFiles]:
-    """Files with the columns that a model was fitted on."""
-    from ..files.training import Roles, TrainingFiles
-
+    """Open files that have the columns that a model was fitted on."""
     info = model.info()
     classes = model.classes if len(info.class_counts) == 1 else ()
     attributes = info.attributes if with_attributes else []
@@ -176,7 +168,6 @@ def upsert(
     host: Host,
 ) -> None:
     """Add the rows of files. With --id, a row replaces the one that has its id."""
-
     with (
         host.model(name) as model,
         labelled_rows(model, files, reading, target, id_column, row_weights, label_case) as rows,

@@ -1,36 +1,30 @@
-"""The gRPC server around the servicers: its addresses, health, reflection and metrics."""
+"""The gRPC server around the `Api`: its address, TLS, health, reflection and metrics."""
 
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
 import grpc
 import prometheus_client
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from nearvote_client import Client
-from nearvote_client.errors import UnavailableError
-from nearvote_client.v1 import inference_pb2, service_pb2
+from nearvote_client.errors import InvalidInputError, UnavailableError
+from nearvote_client.transport.connection import SERVICE, read_file
+from nearvote_client.v1 import inference_pb2
 from nearvote_client.wire import KEEPALIVE_MS
 
 from ..model.registry import Registry
-from ..scheduler.interactive import Scheduler
-from ..scheduler.metrics import Metrics
 from ..service.api import Api
 from ..service.audit import AuditLog
-from ..service.auth import Access
-from ..service.desk import Desk
+from ..service.auth import Keys
 from ..service.limits import MAX_CALLS, MAX_MESSAGE_BYTES
 from .grpc_handlers import GrpcHandlers
 from .open_inference import OpenInference
 
-_SERVICE = service_pb2.DESCRIPTOR.services_by_name["NearVote"]
 _INFERENCE = inference_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
@@ -39,6 +33,29 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
     ("grpc.http2.max_pings_without_data", 0),
 )
+
+
+@dataclass(frozen=True)
+class Access:
+    """The files that say who may connect: API keys, and the certificates for TLS."""
+
+    api_keys: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    client_ca: Path | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key) or (self.client_ca and not self.tls_cert):
+            raise InvalidInputError(
+                "TLS needs both --tls-cert and --tls-key, and --client-ca needs TLS"
+            )
+
+    def credentials(self) -> grpc.ServerCredentials | None:
+        if not (self.tls_cert and self.tls_key):
+            return None
+        pair = (read_file(self.tls_key), read_file(self.tls_cert))
+        roots = read_file(self.client_ca) if self.client_ca else None
+        return grpc.ssl_server_credentials([pair], roots, require_client_auth=roots is not None)
 
 
 @dataclass(frozen=True)
@@ -56,42 +73,59 @@ class Server:
     def __init__(
         self, registry: Registry, address: str = "127.0.0.1:0", options: ServerOptions | None = None
     ) -> None:
-        self.registry, self.metrics = registry, Metrics(registry.budget)
-        self._stopping, self._health = threading.Event(), health.HealthServicer()
+        options = options or ServerOptions()
+        self.registry = registry
+        self._is_ready = True
+        self._stopping = threading.Event()
+        self._report_unhealthy: Callable[[], None] = lambda: None
         with ExitStack() as cleanup:
             cleanup.callback(registry.close)
             workers = cleanup.enter_context(ThreadPoolExecutor(MAX_CALLS, "nearvote-call"))
             self._server = grpc.server(workers, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
-            options = options or ServerOptions()
-            self._handling = self._add_services(options)
+
+            keys = Keys(options.access.api_keys) if options.access.api_keys else None
+            api = Api(registry, AuditLog(options.audit_log) if options.audit_log else None)
+            self.metrics = api.metrics
+            self._handlers = GrpcHandlers(api, keys, self._stop_being_ready)
+            self._add_services(api)
+            self._add_health_and_reflection()
+
             self.metrics_port = self._serve_metrics(options, cleanup)
             self.address = self._listen(address, options.access)
             self._server.start()
             self._cleanup = cleanup.pop_all()
         threading.Thread(
-            target=self._watch, args=(options.idle_seconds,), name="nearvote-idle", daemon=True
+            target=self._watch_streams,
+            args=(options.idle_seconds,),
+            name="nearvote-idle",
+            daemon=True,
         ).start()
 
-    def _add_services(self, options: ServerOptions) -> GrpcHandlers:
-        handling = GrpcHandlers(options.access.keys(), self.metrics, self._stop_being_ready)
-        desk = Desk(
-            Scheduler(self.metrics), AuditLog(options.audit_log) if options.audit_log else None
-        )
-        self._is_ready = True
-        inference = OpenInference(self.registry, desk, lambda: self._is_ready)
+    def _add_services(self, api: Api) -> None:
+        inference = OpenInference(api, is_ready=lambda: self._is_ready)
         services = {
-            _SERVICE.full_name: handling.handlers(_SERVICE, Api(self.registry, desk)),
-            f"inference.{_INFERENCE.name}": handling.handlers(_INFERENCE, inference),
+            SERVICE.full_name: self._handlers.handlers(SERVICE, api),
+            f"inference.{_INFERENCE.name}": self._handlers.handlers(_INFERENCE, inference),
         }
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(*each) for each in services.items()]
-        )
-        self._health.set(_SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection((_SERVICE.full_name, health.SERVICE_NAME), self._server)
-        return handling
+        for name, handlers in services.items():
+            generic = grpc.method_handlers_generic_handler(name, handlers)
+            self._server.add_generic_rpc_handlers([generic])
+
+    def _add_health_and_reflection(self) -> None:
+        """Add gRPC's standard services. A checkout on a bare GPU host runs without them."""
+        if not (find_spec("grpc_health") and find_spec("grpc_reflection")):
+            return
+        from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+        from grpc_reflection.v1alpha import reflection
+
+        servicer = health.HealthServicer()
+        servicer.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        self._report_unhealthy = servicer.enter_graceful_shutdown
+        health_pb2_grpc.add_HealthServicer_to_server(servicer, self._server)
+        reflection.enable_server_reflection((SERVICE.full_name, health.SERVICE_NAME), self._server)
 
     def _serve_metrics(self, options: ServerOptions, cleanup: ExitStack) -> int | None:
+        """Start the metrics endpoint if there is to be one, and return its port."""
         if options.metrics_port is None:
             return None
         try:
@@ -107,28 +141,30 @@ class Server:
         return http.server_port
 
     def _listen(self, address: str, access: Access) -> str:
+        """Bind an address, and return it with the port that it got."""
         credentials = access.credentials()
         try:
-            port = (
-                self._server.add_secure_port(address, credentials)
-                if credentials
-                else self._server.add_insecure_port(address)
-            )
+            if credentials:
+                port = self._server.add_secure_port(address, credentials)
+            else:
+                port = self._server.add_insecure_port(address)
         except RuntimeError:
-            causes = (
-                "is another server using it"
-                + ", or are the certificate and its key wrong" * bool(credentials)
-            )
+            causes = "is another server using it"
+            if credentials:
+                causes += ", or are the certificate and its key wrong"
             raise UnavailableError(f"cannot listen on {address}: {causes}?") from None
-        return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+        if address.startswith("unix:"):
+            return address
+        host = address.rpartition(":")[0]
+        return f"{host}:{port}"
 
-    def _watch(self, idle_seconds: float) -> None:
+    def _watch_streams(self, idle_seconds: float) -> None:
         while not self._stopping.wait(idle_seconds / 4):
-            self._handling.end_idle_streams(idle_seconds)
+            self._handlers.end_idle_streams(idle_seconds)
 
     def _stop_being_ready(self) -> None:
         self._is_ready = False
-        self._health.enter_graceful_shutdown()
+        self._report_unhealthy()
 
     def __enter__(self) -> Self:
         return self
@@ -142,14 +178,3 @@ class Server:
         self._stopping.set()
         self._server.stop(grace_seconds).wait()
         self._cleanup.close()
-
-
-@contextmanager
-def private_client(registry: Registry) -> Iterator[Client]:
-    """A client of a server in this process, on a socket that other users cannot reach."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(registry, f"unix:{folder}/socket") as server,
-        Client(server.address) as client,
-    ):
-        yield client

@@ -2,13 +2,23 @@
 
 import time
 from collections import OrderedDict
+from typing import NamedTuple
 
 from nearvote_client.errors import InvalidInputError
 
-from .transaction import Receipt
-
 REMEMBERED_SECONDS = 24 * 3600
 _MOST_REMEMBERED = 200_000
+
+
+class Receipt(NamedTuple):
+    """What a write did. A log stores it by position, so a new field goes at the end."""
+
+    version: int
+    inserted: int = 0
+    replaced: int = 0
+    deleted: int = 0
+    first_id: int | None = None
+    left_out: int = 0
 
 
 def check_request_id(request_id: str) -> None:
@@ -23,9 +33,11 @@ class Receipts:
         """No receipt that is kept belongs to an older version."""
 
     def get(self, request_id: str) -> Receipt | None:
-        return self._kept[request_id][1] if request_id in self._kept else None
+        kept = self._kept.get(request_id)
+        return kept[1] if kept else None
 
     def remember(self, receipts: dict[str, Receipt], when: float, version: int) -> None:
+        """Keep the receipts of a commit that was made at a time, and forget the oldest ones."""
         self._kept.update((request_id, (when, receipt)) for request_id, receipt in receipts.items())
         while self._kept:
             made, oldest = next(iter(self._kept.values()))

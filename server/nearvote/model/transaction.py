@@ -1,7 +1,7 @@
 """The next version of a model, from a group of writes that touch different ids."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,31 +12,26 @@ from nearvote_kernels import NO_ROW, Rows
 from ..features.categories import Words
 from ..prediction.classes import Classes
 from ..snapshot.definition import Definition
-from ..snapshot.segment import Part, Segment, SegmentBuilder
+from ..snapshot.segment import Part, Segment, SegmentBuilder, by_size
 from ..snapshot.snapshot import RowLocations, Snapshot
 from ..storage.records import LogPoint, Records, join
+from .receipts import Receipt
 
 SMALL_SEGMENT = 256
 """A write rebuilds the last segment along with its own rows, while that has no more than these."""
 _SHARED_WRITE_ROWS = 1024
-
-
-class Receipt(NamedTuple):
-    version: int
-    inserted: int = 0
-    replaced: int = 0
-    deleted: int = 0
-    first_id: int | None = None
-    left_out: int = 0
+"""A larger write has a commit and a segment to itself."""
 
 
 @dataclass(frozen=True)
 class Upsert:
     values: Array
+    """(n_rows, n_values)."""
     columns: list[Array]
+    """The fields, then the categories as text."""
     ids: Array | None
-    places: Array
-    """Each row's place among the `n_sent`, of which some had no target."""
+    positions: Array
+    """Each row's position among the `n_sent`, of which some had no target."""
     n_sent: int
 
 
@@ -52,42 +47,52 @@ class Configure:
     """If this has a scale or a metric, the scaling is learned again."""
 
 
-Change = Upsert | Delete | Configure
+type Change = Upsert | Delete | Configure
 
 
 class Transaction:
+    """Collects changes to a snapshot with `add`, and makes the next one with `finish`."""
+
     def __init__(self, base: Snapshot, builder: SegmentBuilder) -> None:
+        self.base = base
+        self.definition = base.definition
+        self.version = base.version + 1
+        self.n_rows = base.n_rows
+        self.next_sequence = base.next_sequence
+        self.next_id = base.next_id
         self._builder = builder
-        self.base, self.definition, self.version = base, base.definition, base.version + 1
-        self.n_rows, self.next_sequence, self.next_id = (
-            base.n_rows,
-            base.next_sequence,
-            base.next_id,
-        )
         self._written: list[Records] = []
         self._deleted = [np.empty(0, np.int64)]
+        """The sequence numbers of the deleted rows."""
         self._removed = [RowLocations(np.empty(0, np.int64), np.empty(0, np.int64))]
-        self._touched: set[Any] | None = set()
-        """The ids written so far, or None once a write needs the commit to itself."""
+        """Where the base has the rows that were deleted or replaced."""
+        self._touched_ids: set[Any] = set()
         self._is_empty = True
+        self._is_closed = False
+        """Whether a change needs the commit to itself."""
 
     def add(self, change: Change) -> Receipt | None:
-        """None if the change must wait for the next commit. If this raises, the transaction is as it was."""
-        ids = None if isinstance(change, Configure) else self._ids_of(change)
-        touched = None if ids is None or len(ids) > _SHARED_WRITE_ROWS else set(ids.tolist())
-        if not self._is_empty and (
-            touched is None or self._touched is None or touched & self._touched
-        ):
+        """Take a change, or return None if it must wait for the next commit.
+
+        If this raises, the transaction is as it was.
+        """
+        ids = np.empty(0) if isinstance(change, Configure) else self._ids_of(change)
+        can_share = not isinstance(change, Configure) and len(ids) <= _SHARED_WRITE_ROWS
+        touched = set(ids.tolist()) if can_share else set()
+        conflicts = self._is_closed or not can_share or touched & self._touched_ids
+        if conflicts and not self._is_empty:
             return None
-        if isinstance(change, Configure):
-            receipt = self._configure(change)
-        else:
-            assert ids is not None
-            receipt = self._upsert(change, ids) if isinstance(change, Upsert) else self._delete(ids)
-        self._touched = (
-            None if touched is None or self._touched is None else touched | self._touched
-        )
+
+        match change:
+            case Upsert():
+                receipt = self._upsert(change, ids)
+            case Delete():
+                receipt = self._delete(ids)
+            case Configure():
+                receipt = self._configure(change)
+        self._touched_ids |= touched
         self._is_empty = False
+        self._is_closed = not can_share
         self.n_rows += receipt.inserted - receipt.deleted
         return receipt
 
@@ -99,106 +104,133 @@ class Transaction:
             raise InvalidInputError(
                 "this model's ids cannot be counted on, so the rows must come with ids"
             )
-        return change.places + self.next_id
+        return change.positions + self.next_id
 
     def _upsert(self, change: Upsert, ids: Array) -> Receipt:
         values = change.values
         if self.base.version:  # A fit has just checked its rows, while learning the space.
             self.definition.encoder.require_sound(values)
             values = self._in_the_main_type(values)
-        places = self.base.find(ids)
-        sequence, is_new = self.base.sequence_at(places), places.rows == NO_ROW
+
+        # A row that replaces another takes its sequence number.
+        locations = self.base.find(ids)
+        sequence = self.base.sequence_at(locations)
+        is_new = locations.rows == NO_ROW
         n_new = int(is_new.sum())
         sequence[is_new] = np.arange(n_new) + self.next_sequence
         self.next_sequence += n_new
-        first_id = self.next_id if change.ids is None else None
-        if self.definition.id_kind == "integers":
-            self.next_id = max(
-                self.next_id + (change.n_sent if change.ids is None else 0), int(ids.max()) + 1
-            )
-        self._removed.append(places)
+
+        first_id = None
+        if change.ids is None:
+            first_id = self.next_id
+            self.next_id += change.n_sent
+        elif self.definition.id_kind == "integers":
+            self.next_id = max(self.next_id, int(ids.max()) + 1)
+
+        self._removed.append(locations)
         self._written.append(Records(sequence, ids, values, change.columns))
-        return Receipt(self.version, n_new, len(ids) - n_new, 0, first_id, change.n_sent - len(ids))
+        return Receipt(
+            self.version,
+            inserted=n_new,
+            replaced=len(ids) - n_new,
+            first_id=first_id,
+            left_out=change.n_sent - len(ids),
+        )
 
     def _in_the_main_type(self, values: Array) -> Array:
-        """Only segments of one type merge, so convert wherever that changes no value."""
+        """Convert values to the largest segment's type if that is exact, so that they can merge."""
         if not self.base.segments:
             return values
         with np.errstate(over="ignore"):
             converted = values.astype(self.base.segments[0].rows.values.dtype, copy=False)
-        return (
-            converted
-            if converted is values or np.array_equal(converted, values, equal_nan=True)
-            else values
-        )
+        is_exact = converted is values or np.array_equal(converted, values, equal_nan=True)
+        return converted if is_exact else values
 
     def _delete(self, ids: Array) -> Receipt:
-        places = self.base.find(ids)
-        self._removed.append(places)
-        self._deleted.append(self.base.sequence_at(places)[places.rows != NO_ROW])
-        return Receipt(self.version, deleted=len(self._deleted[-1]))
+        locations = self.base.find(ids)
+        sequence = self.base.sequence_at(locations)[locations.rows != NO_ROW]
+        self._removed.append(locations)
+        self._deleted.append(sequence)
+        return Receipt(self.version, deleted=len(sequence))
 
     def _configure(self, change: Configure) -> Receipt:
-        definition = replace(
-            self.definition, settings=replace(self.definition.settings, **change.overrides)
-        )
-        if "class_weights" in change.overrides:
-            self.base.check_class_weights(definition.settings)
+        settings = self.base.settings_with(change.overrides)
+        encoder = self.definition.encoder
         if change.geometry:
             if not self.base.segments:
                 raise EmptyModelError("the model has no rows to learn a scaling from")
             values = self.base.live_values(self._builder.spool)
-            definition = replace(
-                definition, encoder=definition.encoder.changed(values, **change.geometry)
-            )
-        self.definition = definition
+            encoder = encoder.changed(values, **change.geometry)
+        self.definition = replace(self.definition, settings=settings, encoder=encoder)
         return Receipt(self.version)
 
     def deleted(self) -> Array:
+        """Return the sequence numbers of the deleted rows."""
         return np.concatenate(self._deleted)
 
     def written(self) -> list[Records]:
-        """One part for each type of value."""
-        widths = sorted({records.values.itemsize for records in self._written})
-        return [join([r for r in self._written if r.values.itemsize == width]) for width in widths]
+        """Return the written rows, in one part for each type of value."""
+        by_width: dict[int, list[Records]] = {}
+        for records in self._written:
+            by_width.setdefault(records.values.itemsize, []).append(records)
+        return [join(by_width[width]) for width in sorted(by_width)]
 
     def finish(self, written: list[Records], point: LogPoint | None = None) -> Snapshot:
-        """Index the new rows, which the log has if there is a `point`. Nobody sees this until it is published."""
-        base, space, builder = self.base, self.definition.space, self._builder
+        """Index the written rows, and return the next snapshot, which nobody else sees yet.
+
+        `point` is where the log has those rows, if it has them already.
+        """
+        base = self.base
+        space = self.definition.space
         removed = RowLocations(*map(np.concatenate, zip(*self._removed, strict=True)))
-        gone = [removed.rows[removed.segments == number] for number in range(len(base.segments))]
-        segments = [s for s in map(Segment.without, base.segments, gone) if s.n_live]
+        segments = []
+        removed_tags = []
+        for number, segment in enumerate(base.segments):
+            rows = removed.rows[removed.segments == number]
+            removed_tags.append(segment.rows.tags[rows])
+            remaining = segment.without(rows)
+            if remaining.n_live:
+                segments.append(remaining)
         if space is not base.definition.space:
-            segments = [builder.build([segment.part()], space, base.point) for segment in segments]
-        new = [as_part(records, self.definition) for records in written]
-        for part in new:
-            small = (s for s in segments if len(s.rows) <= SMALL_SEGMENT and s.has_values)
-            tails = [s for s in small if s.rows.values.dtype == part.rows.values.dtype]
-            absorbed = tails[-1:] if len(part.rows) <= _SHARED_WRITE_ROWS else []
-            segments = [s for s in segments if s not in absorbed]
-            segments.append(builder.build([*(s.part() for s in absorbed), part], space, point))
-        old_tags = [
-            segment.rows.tags[rows] for segment, rows in zip(base.segments, gone, strict=True)
-        ]
-        classes = count_classes(
-            self.definition, base.classes, [part.rows.tags for part in new], old_tags
-        )
-        counters = (
+            segments = [self._builder.build([each.part()], space, base.point) for each in segments]
+
+        parts = [as_part(records, self.definition) for records in written]
+        for part in parts:
+            tail = _small_tail(segments, part)
+            if tail:
+                segments.remove(tail)
+            sources = [tail.part(), part] if tail else [part]
+            segments.append(self._builder.build(sources, space, point))
+
+        added_tags = [part.rows.tags for part in parts]
+        return Snapshot(
+            self.definition,
+            self.version,
+            by_size(segments),
+            count_classes(self.definition, base.classes, added_tags, removed_tags),
             self.next_sequence,
             self.next_id,
-            base.n_changed + sum(map(len, written)) + len(self.deleted()),
+            n_changed=base.n_changed + sum(map(len, written)) + len(self.deleted()),
         )
-        return Snapshot(self.definition, self.version, by_size(segments), classes, *counters)
 
 
-def by_size(segments: list[Segment]) -> tuple[Segment, ...]:
-    return tuple(sorted(segments, key=lambda segment: -segment.n_live))
+def _small_tail(segments: list[Segment], part: Part) -> Segment | None:
+    """Return the small segment that some new rows should be indexed with, if there is one."""
+    if len(part.rows) > _SHARED_WRITE_ROWS:
+        return None
+    for segment in reversed(segments):
+        is_small = len(segment.rows) <= SMALL_SEGMENT and segment.has_values
+        if is_small and segment.rows.values.dtype == part.rows.values.dtype:
+            return segment
+    return None
 
 
 def as_part(records: Records, definition: Definition) -> Part:
-    pairs = zip(definition.fields, records.columns, strict=False)
-    tags = np.stack([field.encode(column, learn=True) for field, column in pairs], axis=1)
-    categories = [Words.of(column) for column in records.columns[len(definition.fields) :]]
+    """Turn rows as a log has them into rows for an index, learning any new labels and words."""
+    n_fields = len(definition.fields)
+    fields = zip(definition.fields, records.columns[:n_fields], strict=True)
+    tags = np.stack([field.encode(column, learn=True) for field, column in fields], axis=1)
+    categories = [Words.of(column) for column in records.columns[n_fields:]]
     codes = definition.encoder.codes(len(records), categories, learn=True)
     return Part(Rows(records.values, codes, records.sequence, tags), records.ids)
 
@@ -206,15 +238,19 @@ def as_part(records: Records, definition: Definition) -> Part:
 def count_classes(
     definition: Definition, before: dict[str, Classes], added: list[Array], removed: list[Array]
 ) -> dict[str, Classes]:
-    """`added` and `removed` are matrices of tags."""
+    """Return each target's classes once some rows have come and gone.
+
+    `added` and `removed` are (n_rows, n_fields) matrices of tags.
+    """
 
     def joined(matrices: list[Array], column: int) -> Array:
         return np.concatenate([np.empty(0, np.int64), *(tags[:, column] for tags in matrices)])
 
-    return {
-        target.name: before.get(target.name, Classes()).changed(
-            joined(added, i), joined(removed, i), target.decode
-        )
-        for i, target in enumerate(definition.targets)
-        if target.task == "classify"
-    }
+    after = {}
+    for column, target in enumerate(definition.targets):
+        if target.task == "classify":
+            classes = before.get(target.name, Classes())
+            after[target.name] = classes.changed(
+                joined(added, column), joined(removed, column), target.decode
+            )
+    return after

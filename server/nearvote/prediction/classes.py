@@ -17,21 +17,23 @@ def _none() -> Array:
 @dataclass(frozen=True)
 class Classes:
     tags: Array = field(default_factory=_none)
-    """Rising."""
+    """(n_classes,), rising."""
     counts: Array = field(default_factory=_none)
+    """The live rows with each tag."""
     positions: Array = field(default_factory=_none)
     """Where each tag's label is in `labels`."""
     labels: Array = field(default_factory=_none)
     """In sorted order."""
 
     def changed(self, added: Array, removed: Array, decode: Callable[[Array], Array]) -> "Classes":
-        """The classes once rows with these tags have come and gone."""
+        """Return the classes once rows with these tags have come and gone."""
         new, new_counts = np.unique(added, return_counts=True)
         tags = np.union1d(self.tags, new)
         counts = -np.bincount(np.searchsorted(tags, removed), minlength=len(tags))
         counts[np.searchsorted(tags, self.tags)] += self.counts
         counts[np.searchsorted(tags, new)] += new_counts
-        tags, counts = tags[counts > 0], counts[counts > 0]
+        tags = tags[counts > 0]
+        counts = counts[counts > 0]
         if len(tags) and np.array_equal(tags, self.tags):
             return Classes(tags, counts, self.positions, self.labels)
         labels = decode(tags)
@@ -40,7 +42,7 @@ class Classes:
 
     @cached_property
     def sizes(self) -> Array:
-        """The rows of each of `labels`."""
+        """The number of rows with each of `labels`."""
         return self.counts[np.argsort(self.positions)]
 
     @cached_property
@@ -48,6 +50,7 @@ class Classes:
         return {spell(label): position for position, label in enumerate(self.labels.tolist())}
 
     def weights_at(self, positions: Array, class_weights: str | dict[str, float]) -> Array | float:
+        """Return the weight of the class at each position, or 1.0 if all count alike."""
         if class_weights == "balanced":
             return np.asarray(self.counts.sum() / len(self.labels) / self.sizes[positions])
         if isinstance(class_weights, str):
@@ -58,5 +61,8 @@ class Classes:
         return np.asarray(weights[positions])
 
     def positions_of(self, tags: Array) -> Array:
-        """A tag that is no class, as an absent neighbour has, gets some valid position."""
+        """Return where the class with each tag is in `labels`.
+
+        A tag that is no class, as an absent neighbour has, gets some valid position.
+        """
         return self.positions.take(np.searchsorted(self.tags, tags), mode="clip")

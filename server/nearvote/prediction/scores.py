@@ -16,34 +16,37 @@ class Scoring(NamedTuple):
     needs: str
     """What it scores: "predictions", the true class's "support", or all the "probabilities"."""
     of: Callable[[Array, Array], float]
-    """From (truth, what it needs)."""
+    """Computes the score from the truth and what it needs."""
     sign: int = 1
     """-1 if lower is better."""
 
     def with_error(self, truth: Array, outcome: Array) -> tuple[float, float]:
-        """The score, and its standard error from the spread between interleaved groups of rows."""
+        """Return the score, and its standard error from interleaved groups of rows."""
         n_groups = min(_GROUPS, len(truth))
+        groups = [slice(first, None, n_groups) for first in range(n_groups)]
         with np.errstate(all="ignore"):
-            parts = np.array(
-                [self.of(truth[g::n_groups], outcome[g::n_groups]) for g in range(n_groups)]
-            )
-            parts = parts[np.isfinite(parts)]
-            return self.of(truth, outcome), float(parts.std(ddof=1) / len(parts) ** 0.5) if len(
-                parts
-            ) > 1 else np.nan
+            scores = np.array([self.of(truth[rows], outcome[rows]) for rows in groups])
+            scores = scores[np.isfinite(scores)]
+            error = scores.std(ddof=1) / len(scores) ** 0.5 if len(scores) > 1 else np.nan
+            return self.of(truth, outcome), float(error)
 
 
 def per_class(truth: Array, predicted: Array, n_classes: int = 0) -> Table:
+    """Return each class's rows, precision, recall and F1, for at least `n_classes` classes."""
     size = max(n_classes, truth.max() + 1, predicted.max() + 1)
-    rows, chosen = np.bincount(truth, minlength=size), np.bincount(predicted, minlength=size)
-    right = np.bincount(truth, truth == predicted, size)
-    precision, recall = right / np.maximum(chosen, 1), right / np.maximum(rows, 1)
+    n_actual = np.bincount(truth, minlength=size)
+    n_predicted = np.bincount(predicted, minlength=size)
+    n_right = np.bincount(truth, truth == predicted, size)
     return {
-        "rows": rows,
-        "precision": precision,
-        "recall": recall,
-        "f1": 2 * right / np.maximum(rows + chosen, 1),
+        "rows": n_actual,
+        "precision": n_right / np.maximum(n_predicted, 1),
+        "recall": n_right / np.maximum(n_actual, 1),
+        "f1": 2 * n_right / np.maximum(n_actual + n_predicted, 1),
     }
+
+
+def _accuracy(truth: Array, predicted: Array) -> float:
+    return float(np.mean(truth == predicted))
 
 
 def _balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -52,64 +55,63 @@ def _balanced_accuracy(truth: Array, predicted: Array) -> float:
 
 
 def _f1(truth: Array, predicted: Array) -> float:
-    """Of two classes, the rarer's. Of more, the mean."""
+    """Return the F1 of the rarer of two classes, or the mean F1 of more."""
     figures = per_class(truth, predicted)
     seen = np.union1d(truth, predicted)
-    if len(seen) == 2:
-        return float(figures["f1"][seen[int(figures["rows"][seen[1]] <= figures["rows"][seen[0]])]])
-    return float(figures["f1"][seen].mean())
+    if len(seen) != 2:
+        return float(figures["f1"][seen].mean())
+    first, second = seen
+    rarer = second if figures["rows"][second] <= figures["rows"][first] else first
+    return float(figures["f1"][rarer])
 
 
 def _roc_auc(truth: Array, probabilities: Array) -> float:
-    """The mean over the classes, each against the rest."""
+    """Return the mean area over the classes, each against the rest."""
     areas = []
     for positive in np.unique(truth[truth < probabilities.shape[1]]):
-        ours, others = (
-            probabilities[truth == positive, positive],
-            np.sort(probabilities[truth != positive, positive]),
-        )
+        own = probabilities[truth == positive, positive]
+        others = np.sort(probabilities[truth != positive, positive])
         if len(others):
-            below = np.searchsorted(others, ours, "left") + np.searchsorted(others, ours, "right")
+            # A tie counts as half a win.
+            below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
             areas.append(below.mean() / 2 / len(others))
     return float(np.mean(areas)) if areas else np.nan
+
+
+def _log_loss(truth: Array, support: Array) -> float:
+    return float(np.mean(-np.log(support.clip(2.0**-52))))
 
 
 def _squared_error(truth: Array, predicted: Array) -> float:
     return float(np.mean(np.square(truth - predicted)))
 
 
+def _rmse(truth: Array, predicted: Array) -> float:
+    return float(_squared_error(truth, predicted) ** 0.5)
+
+
+def _mae(truth: Array, predicted: Array) -> float:
+    return float(np.mean(np.abs(truth - predicted)))
+
+
+def _r2(truth: Array, predicted: Array) -> float:
+    return float(1 - _squared_error(truth, predicted) / np.var(truth))
+
+
 SCORINGS = {
-    "accuracy": Scoring(
-        "classify", "predictions", lambda truth, predicted: float(np.mean(truth == predicted))
-    ),
+    "accuracy": Scoring("classify", "predictions", _accuracy),
     "balanced_accuracy": Scoring("classify", "predictions", _balanced_accuracy),
     "f1": Scoring("classify", "predictions", _f1),
     "roc_auc": Scoring("classify", "probabilities", _roc_auc),
-    "log_loss": Scoring(
-        "classify", "support", lambda _, own: float(np.mean(-np.log(own.clip(2.0**-52)))), -1
-    ),
-    "rmse": Scoring(
-        "regress",
-        "predictions",
-        lambda truth, predicted: _squared_error(truth, predicted) ** 0.5,
-        -1,
-    ),
-    "mae": Scoring(
-        "regress",
-        "predictions",
-        lambda truth, predicted: float(np.mean(np.abs(truth - predicted))),
-        -1,
-    ),
-    "r2": Scoring(
-        "regress",
-        "predictions",
-        lambda t, predicted: float(1 - _squared_error(t, predicted) / np.var(t)),
-    ),
+    "log_loss": Scoring("classify", "support", _log_loss, sign=-1),
+    "rmse": Scoring("regress", "predictions", _rmse, sign=-1),
+    "mae": Scoring("regress", "predictions", _mae, sign=-1),
+    "r2": Scoring("regress", "predictions", _r2),
 }
 
 
 def scorings_for(task: str) -> list[str]:
-    """The default first."""
+    """Return the names of a task's scorings, the default first."""
     return [name for name, scoring in SCORINGS.items() if scoring.task == task]
 
 

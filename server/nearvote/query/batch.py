@@ -1,108 +1,124 @@
-"""Answers several small questions about one snapshot with as few encodings, searches and votes as they allow."""
+"""Answers several small requests to one snapshot at once.
+
+Requests that differ only in their rows become one, and share an encoding and a vote. Those with a
+similar k then share a search.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import replace
-from itertools import accumulate
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nearvote_client.wire import stack_tables
 from nearvote_kernels import Filter, Queries
 
-from ..evaluation.calibration import Calibration
+from ..features.encoder import QueryRows
 from ..features.filters import open_filter
-from ..snapshot.snapshot import Search, Snapshot
-from .pipeline import Inquiry
+from ..snapshot.snapshot import Search, SearchResult
+from .pipeline import encode_rows, predict, restore_bad_rows, run_query, sound_queries
 from .request import Request, Result
 
-
-class Asked(NamedTuple):
-    question: Request
-    calibration: Calibration | None
+_CHEAP_K_BITS = 5
+"""Below 32 neighbours a search costs about the same at any k. Above, each doubling counts."""
 
 
-def answer_together(
-    snapshot: Snapshot, asked: list[Asked], search: Search
-) -> list[Result | Exception]:
-    """One outcome for each. What is wrong with one question touches no other."""
-    if len(asked) == 1:
-        return list(Inquiry(snapshot, *asked[0]).answers(search))
-    groups = defaultdict[Hashable, list[int]](list)
-    for number, each in enumerate(asked):
-        groups[_likeness(each) or number].append(number)
+@dataclass
+class _Group:
+    """Like requests, joined into one and encoded."""
+
+    members: list[int]
+    """Their positions in the batch."""
+    sizes: list[int]
+    request: Request
+    encoded: QueryRows
+    queries: Queries
+
+
+def run_batch(requests: list[Request], search: Search) -> list[Result | Exception]:
+    """Return one outcome for each request. What is wrong with one touches no other."""
+    if len(requests) == 1:
+        return list(run_query(requests[0], search))
+
+    alike = defaultdict[Hashable, list[int]](list)
+    for position, request in enumerate(requests):
+        alike[_likeness(request) or position].append(position)
+
     outcomes: dict[int, Result | Exception] = {}
-    by_size = defaultdict[int, list[tuple[Inquiry, list[int], Queries]]](list)
-    for members in groups.values():
+    by_k = defaultdict[int, list[_Group]](list)
+    for members in alike.values():
         try:
-            inquiry = Inquiry(
-                snapshot,
-                _merged([asked[m].question for m in members]),
-                asked[members[0]].calibration,
-            )
-            wanted = inquiry.wanted(slice(0, inquiry.n_rows))
-            # A search costs more at a larger k, so only those of like size share one.
-            by_size[max(5, inquiry.k.bit_length())].append((inquiry, members, wanted))
+            group = _make_group(requests, members)
         except Exception as error:
             outcomes |= dict.fromkeys(members, error)
-    for sharing in by_size.values():
-        found = search(
-            snapshot,
-            _joined([wanted for *_, wanted in sharing]),
-            max(each.k for each, *_ in sharing),
-        )
-        for (inquiry, members, wanted), end in zip(
-            sharing, accumulate(len(w) for *_, w in sharing), strict=True
-        ):
+        else:
+            by_k[max(_CHEAP_K_BITS, group.request.n_searched.bit_length())].append(group)
+
+    for groups in by_k.values():
+        queries = _concatenate([group.queries for group in groups])
+        k = max(group.request.n_searched for group in groups)
+        found = search(requests[0].snapshot, queries, k)
+        start = 0
+        for group in groups:
+            stop = start + len(group.queries)
+            own = found.take(np.s_[start:stop, : group.request.n_searched])
+            start = stop
             try:
-                rows, own = (
-                    slice(0, inquiry.n_rows),
-                    found.take(np.s_[end - len(wanted) : end, : inquiry.k]),
-                )
-                answers = inquiry.decide(rows, inquiry.spread(rows, own), search)
-                sizes = [asked[member].question.n_rows for member in members]
-                for member, size, stop in zip(members, sizes, accumulate(sizes), strict=True):
-                    outcomes[member] = answers.take(slice(stop - size, stop))
+                outcomes |= _predict_group(group, own, search)
             except Exception as error:
-                outcomes |= dict.fromkeys(members, error)
-    return [outcomes[number] for number in range(len(asked))]
+                outcomes |= dict.fromkeys(group.members, error)
+    return [outcomes[position] for position in range(len(requests))]
 
 
-def _likeness(asked: Asked) -> Hashable:
-    """Questions for which this is equal can be one. All that could fail the whole of one is in it."""
-    question = asked.question
-    if (
-        question.conditions
-        or question.rejected
-        or not isinstance(question.rows, dict)
-        or not question.n_rows
-    ):
+def _likeness(request: Request) -> Hashable:
+    """Return a key that is equal for requests that can be one, or None for one that cannot.
+
+    The key holds all that could make the whole of a request fail.
+    """
+    if not isinstance(request.rows, dict) or not request.n_rows:
         return None
-    columns = tuple(
-        (name, column.dtype, column.shape[1:]) for name, column in question.rows.items()
-    )
-    return columns, repr(question.options), asked.calibration
+    if request.conditions or request.rejected:
+        return None
+    columns = tuple((name, array.dtype, array.shape[1:]) for name, array in request.rows.items())
+    settings = repr(request.settings) if request.has_own_settings else None
+    return columns, settings, request.options, request.calibration
 
 
-def _merged(questions: list[Request]) -> Request:
-    tables = [question.rows for question in questions if isinstance(question.rows, dict)]
-    return (
-        questions[0]
-        if len(questions) == 1
-        else replace(questions[0], rows=stack_tables(tables, [0] * len(tables)))
-    )
+def _make_group(requests: list[Request], members: list[int]) -> _Group:
+    own = [requests[position] for position in members]
+    sizes = [request.n_rows for request in own]
+    joined = own[0]
+    if len(own) > 1:
+        tables = [request.rows for request in own if isinstance(request.rows, dict)]
+        joined = replace(joined, rows=stack_tables(tables, sizes), n_rows=sum(sizes))
+    encoded = encode_rows(joined)
+    queries = sound_queries(joined, encoded, slice(0, joined.n_rows))
+    return _Group(members, sizes, joined, encoded, queries)
 
 
-def _joined(parts: list[Queries]) -> Queries:
+def _predict_group(group: _Group, found: SearchResult, search: Search) -> dict[int, Result]:
+    rows = slice(0, group.request.n_rows)
+    found = restore_bad_rows(group.encoded, rows, found)
+    result = predict(group.request, group.encoded, rows, found, search)
+    results = {}
+    start = 0
+    for member, size in zip(group.members, group.sizes, strict=True):
+        results[member] = result.take(slice(start, start + size))
+        start += size
+    return results
+
+
+def _concatenate(parts: list[Queries]) -> Queries:
+    """Join queries, of which only some may have filters or limits."""
     if len(parts) == 1:
         return parts[0]
-    joined = Queries(
-        np.concatenate([part.values for part in parts]),
-        np.concatenate([part.codes for part in parts]),
-    )
-    if some := next((part.filter for part in parts if part.filter is not None), None):
-        filters = [part.filter or open_filter(len(part), some.low.shape[1]) for part in parts]
+    values = np.concatenate([part.values for part in parts])
+    codes = np.concatenate([part.codes for part in parts])
+    joined = Queries(values, codes)
+    given = [part.filter for part in parts if part.filter is not None]
+    if given:
+        n_fields = given[0].low.shape[1]
+        filters = [part.filter or open_filter(len(part), n_fields) for part in parts]
         joined.filter = Filter(*map(np.concatenate, zip(*filters, strict=True)))
     if any(part.limits is not None for part in parts):
         joined.limits = np.concatenate([part.bounds() for part in parts])

@@ -1,39 +1,35 @@
-"""One caller's call, as the servicer and the batcher see it."""
+"""Who is calling and whether they still wait, whatever transport brought the call."""
 
 import math
 import time
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from nearvote_client.errors import DeadlineError, PermissionDeniedError
-
-PREDICT, READ, WRITE = SCOPES = ("predict", "read", "write")
+from nearvote_client.errors import DeadlineError
 
 
+@dataclass(frozen=True)
+class Clock:
+    """Time in seconds, as the scheduler sees it. Tests give it a simulated one."""
+
+    now: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], object] = time.sleep
+
+
+@dataclass(slots=True)
 class RequestContext:
-    """With no context it stands for the server's own work, which never ends early."""
+    """With its defaults it stands for the server's own work, which never ends early."""
 
-    __slots__ = ("_context", "_scopes", "deadline", "idle_since", "is_stream")
+    scopes: frozenset[str] | None = None
+    """What the caller's key allows. None allows everything."""
+    deadline: float = math.inf
+    """On the scheduler's clock."""
+    is_active: Callable[[], bool] = lambda: True
+    """Returns False once the caller has cancelled. Any thread may call it."""
+    can_wait: bool = False
+    """Whether to wait for room when the bulk lane is full, instead of being refused."""
 
-    def __init__(self, context: Any = None, keys: Any = None, is_stream: bool = False) -> None:
-        self._context, self.is_stream = context, is_stream
-        self._scopes = keys.scopes_of(context.invocation_metadata()) if keys else SCOPES
-        remaining = context and context.time_remaining()
-        self.deadline = math.inf if remaining is None else time.monotonic() + remaining
-        self.idle_since = math.inf
-        """Since when a stream has waited for its caller to send or to read."""
-
-    @property
-    def is_restricted(self) -> bool:
-        return len(self._scopes) < len(SCOPES)
-
-    def require(self, scope: str, why: str = "this call") -> None:
-        if scope not in self._scopes:
-            raise PermissionDeniedError(f"{why} needs an API key with the scope {scope!r}")
-
-    def check(self) -> None:
-        """Raises if nobody waits for the answer any more."""
-        if self._context and not (self._context.is_active() and time.monotonic() < self.deadline):
+    def check(self, clock: Clock) -> None:
+        """Raise if nobody waits for the answer any more."""
+        if not self.is_active() or clock.now() >= self.deadline:
             raise DeadlineError("the call was cancelled, or its deadline passed")
-
-    def cancel(self) -> None:
-        self._context.cancel()

@@ -1,243 +1,227 @@
-"""Decides when each search runs. A batch is whatever gathered while the last one ran, so a quiet server adds no wait.
+"""The scheduler, and its lane for small calls.
 
-There are two lanes, which run side by side. Small calls share batches in one. Large calls and long
-jobs take the other in slices, and hold back while the first is busy. In each, models take turns.
+Each call has a thread. The thread whose turn it is also answers the calls that gathered while the
+last batch ran. There is no timer, so a quiet server adds no wait.
 """
 
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from nearvote_client.errors import ResourceError
 from nearvote_kernels import Queries
 
 from ..model.model import Model
-from ..query.batch import Asked, answer_together
-from ..query.pipeline import Inquiry, cells_per_row, checked_settings
+from ..query.batch import run_batch
+from ..query.pipeline import run_query
 from ..query.request import Request, Result
-from ..snapshot.snapshot import Search, SearchResult, Snapshot
-from .context import RequestContext
+from ..snapshot.snapshot import SearchResult, Snapshot
+from .bulk import BulkJob, BulkLane, SliceSize
+from .context import Clock, RequestContext
 from .metrics import Metrics
 from .queue import FairQueue, Waiter
 
 MAX_WAITING_ROWS = 8192
-MAX_BULK_BYTES = 256 << 20
 
-_SMALL_ROWS, _SMALL_CELLS = 64, 1 << 15
-_BATCH_SECONDS, _BATCH_ROWS = 0.05, (16, 512)
-_SLICE_SECONDS, _FIRST_SLICE = 0.3, (256, 4096)
-_HOLD_BACK = 4
-"""While small calls keep coming, a slice waits up to this many times as long as the last one took."""
+_SMALL_ROWS = 64
+_SMALL_CELLS = 1 << 15
+_BATCH_SECONDS = 0.05
+_BATCH_ROWS = (16, 512)
+"""The bounds on a batch's room, whatever its rows cost."""
 _CAUTION = 2.0
-"""The estimate leaves out gRPC's own queues, in both directions, and under load they take nearly as long."""
-_PAUSE_SECONDS, _MOST_PAUSES = 0.0003, 16
+"""An estimated wait leaves out the transport's own queues, which under load take nearly as long."""
+_PAUSE_SECONDS = 0.0003
+_MOST_PAUSES = 14
 
 
 class _Ticket(Waiter):
+    """A small request in the queue."""
+
     def __init__(
-        self, model: Model, snapshot: Snapshot, asked: Asked, call: RequestContext, cost: float
+        self, model: Model, request: Request, context: RequestContext, seconds: float
     ) -> None:
         super().__init__(model)
-        self.snapshot, self.asked, self.call, self.cost = snapshot, asked, call, cost
-        self.n_rows = max(1, asked.question.n_rows)
+        self.request = request
+        self.context = context
+        self.seconds = seconds
+        """How long it is expected to take."""
+        self.n_rows = max(1, request.n_rows)
         self.outcome: Result | Exception = ResourceError("the call was not served")
 
 
 @dataclass
-class _Pace:
-    """Decaying sums over a model's latest batches."""
+class _History:
+    """How one model's latest searches went. Older batches count for less and less."""
 
     seconds: float = 0.0
     rows: float = 1e-9
-    calls: float = 1.0
-    """The most in a batch."""
-    slice_rows: int = _FIRST_SLICE[0]
+    most_calls: float = 1.0
+    """In one batch."""
+    slice_size: SliceSize = field(default_factory=SliceSize)
+
+    def add_batch(self, seconds: float, n_rows: int, n_calls: int) -> None:
+        self.seconds = 0.75 * self.seconds + seconds
+        self.rows = 0.75 * self.rows + n_rows
+        self.most_calls = max(0.9 * self.most_calls, n_calls)
 
 
 class Scheduler:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics, self._small, self._bulk = metrics, FairQueue[_Ticket](), FairQueue[Waiter]()
-        self._paces: WeakKeyDictionary[Model, _Pace] = WeakKeyDictionary()
-        self._lock = threading.Lock()
-        self._waiting_rows, self._waiting_seconds, self._busy_until, self._bulk_bytes = (
-            0,
-            0.0,
-            0.0,
-            0,
-        )
-        metrics.waiting.labels("interactive").set_function(lambda: self._small.n_waiting)
-        metrics.waiting.labels("bulk").set_function(lambda: self._bulk.n_waiting)
+    """Runs each request in the lane that suits its size."""
 
-    def answers(
-        self, model: Model, snapshot: Snapshot, question: Request, call: RequestContext
-    ) -> Iterator[Result]:
-        settings, calibration = checked_settings(snapshot, question), None
-        if question.options.need_calibration:
+    def __init__(self, metrics: Metrics, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
+        self._metrics = metrics
+        self._queue = FairQueue[_Ticket]()
+        self._bulk = BulkLane(self.clock, must_give_way=lambda: self._queue.is_taken)
+        self._histories = WeakKeyDictionary[Model, _History]()
+        self._lock = threading.Lock()
+        self._waiting_rows = 0
+        self._waiting_seconds = 0.0
+        self._busy_until = 0.0
+        metrics.waiting.labels("interactive").set_function(lambda: self._queue.n_waiting)
+        metrics.waiting.labels("bulk").set_function(lambda: self._bulk.queue.n_waiting)
+
+    def run(self, model: Model, request: Request, context: RequestContext) -> Iterator[Result]:
+        """Answer a request to a model. A large one is answered in several blocks."""
+        if request.options.needs_calibration:
             calibration = model.calibrations.get(
-                snapshot,
-                settings,
-                self.bulk_search(model, call),
-                self.bulk_search(model, RequestContext()),
+                request.snapshot,
+                request.settings,
+                search=self.bulk_job(model, context).search,
+                background_search=self.bulk_job(model, RequestContext()).search,
             )
-        n_rows = question.n_rows
-        if (
-            n_rows <= _SMALL_ROWS
-            and n_rows * cells_per_row(snapshot, question.options, settings.k) <= _SMALL_CELLS
-        ):
-            yield self._share_a_batch(model, snapshot, Asked(question, calibration), call)
+            request = replace(request, calibration=calibration)
+        n_rows = request.n_rows
+        if n_rows <= _SMALL_ROWS and n_rows * request.cells_per_row() <= _SMALL_CELLS:
+            yield self._run_in_a_batch(model, request, context)
             return
-        with self._room_for(8 * n_rows * len(snapshot.definition.space.shares), call):
-            yield from Inquiry(snapshot, question, calibration).answers(
-                self.bulk_search(model, call)
+        with self.bulk_room(request.snapshot, n_rows, context):
+            yield from run_query(request, self.bulk_job(model, context).search)
+
+    def bulk_job(self, model: Model | str, context: RequestContext) -> BulkJob:
+        """Start a job in the bulk lane. A fit has no model yet, so it gives the name instead."""
+        size = SliceSize() if isinstance(model, str) else self._history(model).slice_size
+        return BulkJob(self._bulk, model, context, self._search, size)
+
+    def bulk_room(
+        self, snapshot: Snapshot, n_rows: int, context: RequestContext
+    ) -> AbstractContextManager[None]:
+        """Hold room in the bulk lane for this many encoded query rows."""
+        return self._bulk.room_for(8 * n_rows * len(snapshot.definition.space.shares), context)
+
+    def check_room(self, context: RequestContext, seconds: float = 0, n_rows: int = 1) -> None:
+        """Refuse at once a small call that would only wait and then miss its deadline."""
+        if not self._queue.is_taken:
+            return
+        now = self.clock.now()
+        running = max(0.0, self._busy_until - now)
+        joining_later = min(self._waiting_seconds, _BATCH_SECONDS / 2)
+        wait = running + self._waiting_seconds + seconds + joining_later
+        would_be_late = now + _CAUTION * wait > context.deadline
+        if would_be_late or self._waiting_rows + n_rows > MAX_WAITING_ROWS:
+            raise ResourceError(
+                f"the server is overloaded: a call would wait about {wait * 1000:,.0f} ms"
             )
 
     def _search(self, snapshot: Snapshot, queries: Queries, k: int) -> SearchResult:
         self._metrics.searched.inc(len(queries))
         return snapshot.search(queries, k, self._metrics.verified.inc)
 
-    def _pace_of(self, model: Model) -> _Pace:
-        return self._paces.get(model) or self._paces.setdefault(model, _Pace())
+    def _history(self, model: Model) -> _History:
+        return self._histories.get(model) or self._histories.setdefault(model, _History())
 
-    def _share_a_batch(
-        self, model: Model, snapshot: Snapshot, asked: Asked, call: RequestContext
-    ) -> Result:
-        pace = self._pace_of(model)
-        row_seconds = pace.seconds / pace.rows
-        ticket = _Ticket(model, snapshot, asked, call, row_seconds * asked.question.n_rows)
-        self._admit(ticket)
-        if self._small.wait(ticket):
-            self._let_callers_in(pace)
-            room = (
-                min(max(_BATCH_SECONDS / (row_seconds or 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
-                - ticket.n_rows
-            )
-
-            def has_room(other: _Ticket) -> bool:
-                nonlocal room
-                room -= other.n_rows
-                return room >= 0
-
-            others = self._small.take(model, has_room)
-            try:
-                self._run([ticket, *others], pace)
-            finally:
-                self._small.leave(model, others)
-        if isinstance(outcome := ticket.outcome, Exception):
-            del ticket  # Otherwise the error's traceback and the ticket would keep each other, and the snapshot.
-            raise outcome
-        return outcome
-
-    def _let_callers_in(self, pace: _Pace) -> None:
-        """Under load, calls that have arrived wait for the GIL, and would miss this batch. So stand aside for them."""
-        counts = [-1, -1]
-        while len(counts) < _MOST_PAUSES and self._waiting_seconds < _BATCH_SECONDS / 2:
-            counts.append(self._small.n_waiting)
-            if not counts[-3] < counts[-1] < round(pace.calls) - 1:
-                return
-            time.sleep(_PAUSE_SECONDS)
-
-    def check_room(self, call: RequestContext, cost: float = 0, n_rows: int = 1) -> None:
-        """Refuse at once what would only wait and then miss its deadline."""
-        if self._small.is_taken:
-            now = time.monotonic()
-            joining_later = min(self._waiting_seconds, _BATCH_SECONDS / 2)
-            wait = max(0.0, self._busy_until - now) + self._waiting_seconds + cost + joining_later
-            if (
-                now + _CAUTION * wait > call.deadline
-                or self._waiting_rows + n_rows > MAX_WAITING_ROWS
-            ):
-                raise ResourceError(
-                    f"the server is overloaded: a call would wait about {wait * 1000:,.0f} ms"
-                )
-
-    def _admit(self, ticket: _Ticket) -> None:
+    def _run_in_a_batch(self, model: Model, request: Request, context: RequestContext) -> Result:
+        history = self._history(model)
+        row_seconds = history.seconds / history.rows
+        ticket = _Ticket(model, request, context, row_seconds * request.n_rows)
         with self._lock:
-            self.check_room(ticket.call, ticket.cost, ticket.n_rows)
+            self.check_room(context, ticket.seconds, ticket.n_rows)
             self._waiting_rows += ticket.n_rows
-            self._waiting_seconds += ticket.cost
+            self._waiting_seconds += ticket.seconds
 
-    def _run(self, tickets: list[_Ticket], pace: _Pace) -> None:
-        start, cost = time.monotonic(), sum(ticket.cost for ticket in tickets)
+        if self._queue.wait(ticket):
+            others: list[_Ticket] = []
+            try:
+                others = self._gather(ticket, row_seconds, history)
+                self._serve([ticket, *others], history)
+            finally:
+                self._queue.leave(model, others)
+
+        outcome = ticket.outcome
+        if isinstance(outcome, Result):
+            return outcome
+        # The traceback holds this frame. With the error in it, they would keep the snapshot alive.
+        del ticket
+        try:
+            raise outcome
+        finally:
+            del outcome
+
+    def _gather(self, leader: _Ticket, row_seconds: float, history: _History) -> list[_Ticket]:
+        """Take the waiting tickets of the leader's model that fit one batch with it."""
+        self._let_callers_in(history)
+        if not self._queue.n_waiting:
+            return []
+        fewest, most = _BATCH_ROWS
+        room = min(max(_BATCH_SECONDS / (row_seconds or 1), fewest), most) - leader.n_rows
+
+        def has_room(ticket: _Ticket) -> bool:
+            nonlocal room
+            room -= ticket.n_rows
+            return room >= 0
+
+        return self._queue.take(leader.model, has_room)
+
+    def _let_callers_in(self, history: _History) -> None:
+        """Stand aside while the queue grows towards the size of the latest batches.
+
+        Under load, calls that have already arrived wait for the GIL, and would miss this batch.
+        """
+        n_expected = round(history.most_calls) - 1
+        two_pauses_ago = one_pause_ago = -1
+        for _ in range(_MOST_PAUSES):
+            n_waiting = self._queue.n_waiting
+            is_growing = two_pauses_ago < n_waiting < n_expected
+            if not is_growing or self._waiting_seconds >= _BATCH_SECONDS / 2:
+                return
+            two_pauses_ago = one_pause_ago
+            one_pause_ago = n_waiting
+            self.clock.sleep(_PAUSE_SECONDS)
+
+    def _serve(self, tickets: list[_Ticket], history: _History) -> None:
+        """Give each ticket its outcome."""
+        start = self.clock.now()
         with self._lock:
-            self._waiting_rows -= sum(ticket.n_rows for ticket in tickets)
-            self._waiting_seconds = self._waiting_seconds - cost if self._waiting_rows else 0.0
-            self._busy_until = start + cost
+            self._busy_until = start
+            for ticket in tickets:
+                self._busy_until += ticket.seconds
+                self._waiting_seconds -= ticket.seconds
+                self._waiting_rows -= ticket.n_rows
+            if not self._waiting_rows:
+                self._waiting_seconds = 0.0  # So that rounding errors do not add up.
+
+        n_rows = 0
         by_snapshot: dict[Snapshot, list[_Ticket]] = {}
         for ticket in tickets:
             try:
-                ticket.call.check()
-                by_snapshot.setdefault(ticket.snapshot, []).append(ticket)
+                ticket.context.check(self.clock)
             except Exception as error:
                 ticket.outcome = error.with_traceback(None)
-        n_rows = 0
-        for snapshot, sharing in by_snapshot.items():
+            else:
+                by_snapshot.setdefault(ticket.request.snapshot, []).append(ticket)
+                n_rows += ticket.n_rows
+
+        for batch in by_snapshot.values():
             try:
-                outcomes = answer_together(
-                    snapshot, [ticket.asked for ticket in sharing], self._search
-                )
+                outcomes = run_batch([ticket.request for ticket in batch], self._search)
             except Exception as error:  # The search itself has failed.
-                outcomes = [error] * len(sharing)
-            for ticket, outcome in zip(sharing, outcomes, strict=True):
-                ticket.outcome, n_rows = outcome, n_rows + ticket.n_rows
-        self._busy_until = end = time.monotonic()
+                outcomes = [error] * len(batch)
+            for ticket, outcome in zip(batch, outcomes, strict=True):
+                ticket.outcome = outcome
+
+        self._busy_until = self.clock.now()
         if n_rows:
-            pace.seconds, pace.rows = 0.75 * pace.seconds + end - start, 0.75 * pace.rows + n_rows
-            pace.calls = max(0.9 * pace.calls, len(tickets))
+            history.add_batch(self._busy_until - start, n_rows, len(tickets))
             self._metrics.batch_rows.observe(n_rows)
-
-    @contextmanager
-    def _room_for(self, n_bytes: int, call: RequestContext) -> Iterator[None]:
-        """A stream waits for room, which slows its sender. A unary call is refused."""
-        while True:
-            with self._lock:
-                if not self._bulk_bytes or self._bulk_bytes + n_bytes <= MAX_BULK_BYTES:
-                    self._bulk_bytes += n_bytes
-                    break
-            if not call.is_stream:
-                raise ResourceError("the server is overloaded with large calls")
-            call.check()
-            time.sleep(0.01)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._bulk_bytes -= n_bytes
-
-    def bulk_search(self, model: Model | str, call: RequestContext) -> Search:
-        """A search in the bulk lane, which stops soon after the call does. A fit gives its name as the model."""
-        pace = _Pace() if isinstance(model, str) else self._pace_of(model)
-        size, last_seconds = min(pace.slice_rows, _FIRST_SLICE[1]), 0.0
-
-        def search(snapshot: Snapshot, queries: Queries, k: int) -> SearchResult:
-            nonlocal size, last_seconds
-            parts, done = list[SearchResult](), 0
-            while done < len(queries) or not parts:
-                rest = len(queries) - done
-                piece = queries[done : done + (rest if rest < 1.5 * size else size)]
-                self._bulk.wait(Waiter(model))
-                try:
-                    until = time.monotonic() + _HOLD_BACK * last_seconds
-                    while self._small.is_taken and time.monotonic() < until:
-                        time.sleep(0.001)
-                    call.check()
-                    start = time.monotonic()
-                    parts.append(self._search(snapshot, piece, k))
-                    last_seconds = time.monotonic() - start
-                finally:
-                    self._bulk.leave(model, [])
-                done += len(piece)
-                pace.slice_rows = size = max(
-                    _BATCH_ROWS[0], int(len(piece) * _SLICE_SECONDS / (last_seconds + 1e-6))
-                )
-            return (
-                parts[0]
-                if len(parts) == 1
-                else SearchResult(*map(np.concatenate, zip(*parts, strict=True)))
-            )
-
-        return search

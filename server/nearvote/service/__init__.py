@@ -1,1 +1,1 @@
-"""The gRPC service: messages in, model calls, messages out."""
+"""The API, free of any transport: messages in, calls on models, messages out."""

@@ -1,229 +1,292 @@
-"""One method for each call in service.proto. They raise `NearvoteError`s, which `handling` turns into statuses."""
+"""Each call of service.proto, once, for every front end.
 
+A method takes a message or an iterator of messages, and the caller's context. It returns a message
+or an iterator of messages, or it raises. Queries all pass through `Api.answer`.
+"""
+
+import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 
-from nearvote_client.errors import InvalidInputError
+from nearvote_client.errors import (
+    AnswerTooLargeError,
+    InvalidInputError,
+    NearvoteError,
+    ResourceError,
+    UnavailableError,
+)
 from nearvote_client.v1 import service_pb2 as pb
-from nearvote_client.wire import Array, read_array
+from nearvote_client.wire import count_rows, read_array
+from nearvote_kernels import DeviceFaultError
 
 from .. import __version__
 from ..evaluation.evaluate import evaluate
 from ..evaluation.tuning import Grid, tune
+from ..model.model import Model
 from ..model.registry import Registry
-from ..model.transaction import Configure, Receipt
+from ..model.transaction import Configure
 from ..query.distances import distance_blocks, distance_columns
-from ..scheduler.context import READ, WRITE, RequestContext
-from ..snapshot.budget import Budget, Charge
-from ..snapshot.upload import Upload, held_bytes, join_chunks
-from . import decode, encode
-from .decode import add_rows, whole_upload
-from .desk import Desk, check_size
+from ..query.request import Request, Result
+from ..scheduler.context import RequestContext
+from ..scheduler.interactive import Scheduler
+from ..scheduler.metrics import Metrics
+from ..snapshot.upload import Upload
+from . import audit, auth, decode, encode
 from .limits import MAX_UNARY_ANSWER_BYTES, PUBLISHED
+
+_log = logging.getLogger("nearvote.server")
 
 
 class Api:
-    def __init__(self, registry: Registry, desk: Desk) -> None:
-        self._registry, self._desk = registry, desk
+    def __init__(self, registry: Registry, audit_log: audit.AuditLog | None = None) -> None:
+        self.registry = registry
+        self.metrics = Metrics(registry.budget)
+        self.scheduler = Scheduler(self.metrics)
+        self._audit_log = audit_log
 
-    def Fit(self, requests: Iterator[pb.FitRequest], call: RequestContext) -> pb.ModelInfo:
-        call.require(WRITE)
-        registry, first = self._registry, next(messages := whole_upload(requests))
-        header, config, upload = (
-            first.header,
-            decode.read_fit_config(first.header),
-            registry.builder.upload(),
-        )
-        if registry.admit_fit(header.model, header.request_id, header.replace):
-            for message in chain([first], messages):
-                add_rows(upload, message.rows)
-            search = self._desk.batcher.bulk_search(header.model, call)
-            model = registry.fit(
-                header.model, upload, config, header.request_id, header.replace, search
-            )
-        else:
-            model = registry.get(header.model)
-        return encode.model_info(header.model, model, registry.backend.name)
+    # Queries
 
-    def Upsert(self, requests: Iterator[pb.UpsertRequest], call: RequestContext) -> pb.Receipt:
-        call.require(WRITE)
-        first = next(messages := whole_upload(requests))
-        model, upload = self._registry.get(first.model), Upload(self._registry.budget)
-        if (earlier := model.receipts.get(first.request_id)) is not None:
-            return _receipt(earlier)
-        for message in chain([first], messages):
-            add_rows(upload, message.rows)
-        return _receipt(model.upsert(upload, first.request_id))
+    def Predict(self, query: pb.Query, context: RequestContext) -> pb.Answer:
+        return self._answer_unary(query, context, with_predictions=True)
 
-    def Delete(self, requests: Iterator[pb.DeleteRequest], call: RequestContext) -> pb.Receipt:
-        call.require(WRITE)
-        first = next(messages := whole_upload(requests))
-        model, ids = self._registry.get(first.model), _IdList(self._registry)
-        for message in chain([first], messages):
-            ids.add(message)
-        return _receipt(model.delete(ids.joined(), first.request_id))
-
-    def Configure(self, request: pb.ConfigureRequest, call: RequestContext) -> pb.Receipt:
-        call.require(WRITE)
-        change = Configure(decode.read_overrides(request.settings), decode.read_geometry(request))
-        return _receipt(self._registry.get(request.model).write(change, request.request_id))
-
-    def Predict(self, query: pb.Query, call: RequestContext) -> pb.Answer:
-        return self._answer_once(query, call, with_predictions=True)
+    def Neighbors(self, query: pb.Query, context: RequestContext) -> pb.Answer:
+        return self._answer_unary(query, context, with_predictions=False)
 
     def PredictStream(
-        self, queries: Iterator[pb.Query], call: RequestContext
+        self, queries: Iterator[pb.Query], context: RequestContext
     ) -> Iterator[pb.Answer]:
-        return self._answer_each(queries, call, with_predictions=True)
-
-    def Neighbors(self, query: pb.Query, call: RequestContext) -> pb.Answer:
-        return self._answer_once(query, call, with_predictions=False)
+        for first in queries:
+            yield from self._answer_batch(first, queries, context, with_predictions=True)
 
     def NeighborsStream(
-        self, queries: Iterator[pb.Query], call: RequestContext
+        self, queries: Iterator[pb.Query], context: RequestContext
     ) -> Iterator[pb.Answer]:
-        return self._answer_each(queries, call, with_predictions=False)
+        for first in queries:
+            yield from self._answer_batch(first, queries, context, with_predictions=False)
 
-    def _answer_once(
-        self, query: pb.Query, call: RequestContext, with_predictions: bool
+    def answer(
+        self,
+        name: str,
+        model: Model,
+        request: Request,
+        context: RequestContext,
+        *,
+        first_row: int = 0,
+        max_bytes: int | None = None,
+        raise_row_errors: bool = False,
+    ) -> Iterator[Result]:
+        """Authorise a request, schedule it, and audit each result before yielding it.
+
+        `first_row` is where the request starts in its batch. With `max_bytes` there is one result
+        for all the rows, or an error if it would be larger.
+        """
+        if context.scopes is not None:
+            auth.authorize_query(context, request)
+        audit_log = self._audit_log if request.options.with_predictions else None
+        scheduled = audit.with_evidence(request) if audit_log else request
+        results: Iterable[Result] = self.scheduler.run(model, scheduled, context)
+        if max_bytes is not None:
+            results = [_join_within(max_bytes, request, results)]
+        for result in results:
+            if raise_row_errors and result.errors:
+                raise next(iter(result.errors.values()))
+            if audit_log:
+                audit_log.record(name, request, result, first_row)
+                audit.remove_evidence(result, request.options)
+            yield result
+            first_row += result.n_rows
+
+    def _answer_unary(
+        self, query: pb.Query, context: RequestContext, with_predictions: bool
     ) -> pb.Answer:
-        self._desk.batcher.check_room(
-            call
-        )  # Before the rows are read, so that a refusal costs little.
-        snapshot = (model := self._registry.get(query.model)).snapshot
-        question = decode.read_request(query, snapshot.definition.encoder.schema, with_predictions)
-        answers = self._desk.whole(model, snapshot, question, call, MAX_UNARY_ANSWER_BYTES)
-        self._desk.release(query.model, snapshot, question, answers)
-        message = encode.answer_message(answers, snapshot, 0, encode.is_plain(query))
+        # This comes before the rows are read, so that a refusal costs little.
+        self.scheduler.check_room(context)
+        model = self.registry.get(query.model)
+        snapshot = model.snapshot
+        request = decode.read_request(query, snapshot, with_predictions)
+        limit = MAX_UNARY_ANSWER_BYTES
+        (result,) = self.answer(query.model, model, request, context, max_bytes=limit)
+        message = encode.answer_message(result, snapshot, 0, encode.wants_plain(query))
         if query.rows:
-            check_size(message.ByteSize(), MAX_UNARY_ANSWER_BYTES)
+            _check_size(message.ByteSize(), limit)
         message.last = True
         return message
-
-    def _answer_each(
-        self, queries: Iterable[pb.Query], call: RequestContext, with_predictions: bool
-    ) -> Iterator[pb.Answer]:
-        queries = iter(queries)
-        for first in queries:
-            yield from self._answer_batch(first, queries, call, with_predictions)
 
     def _answer_batch(
         self,
         first: pb.Query,
         following: Iterator[pb.Query],
-        call: RequestContext,
+        context: RequestContext,
         with_predictions: bool,
     ) -> Iterator[pb.Answer]:
-        snapshot, first_row = (model := self._registry.get(first.model)).snapshot, 0
+        """Answer a query, and those after it while they have `more` set, from one snapshot."""
+        model = self.registry.get(first.model)
+        snapshot = model.snapshot
+        first_row = 0
         for query in chain([first], following):
-            question = decode.read_request(
-                query, snapshot.definition.encoder.schema, with_predictions
-            )
-            end = first_row + question.n_rows
-            for answers in self._desk.answers(model, snapshot, question, call):
-                self._desk.release(first.model, snapshot, question, answers, first_row)
-                for message in encode.answer_messages(
-                    answers, snapshot, first_row, encode.is_plain(query)
-                ):
+            request = decode.read_request(query, snapshot, with_predictions)
+            is_plain = encode.wants_plain(query)
+            end = first_row + request.n_rows
+            for result in self.answer(first.model, model, request, context, first_row=first_row):
+                for message in encode.answer_messages(result, snapshot, first_row, is_plain):
                     message.last = not query.more and message.first_row + message.rows == end
                     yield message
-                first_row += answers.n_rows
+                first_row += result.n_rows
             if not query.more:
                 return
 
-    def Distances(
-        self, requests: Iterator[pb.DistancesRequest], call: RequestContext
-    ) -> Iterator[pb.DistanceBlock]:
-        call.require(READ)
-        if (first := next(requests, None)) is None:
-            return
-        model, ids = self._registry.get(first.model), _IdList(self._registry)
-        snapshot, places, n_rows = model.snapshot, None, 0
-        for request in chain([first], requests):
-            if request.HasField("ids") and places is not None:
-                raise InvalidInputError("the ids must come before the first table")
-            ids.add(request)
-            if request.HasField("table"):
-                places = places or distance_columns(
-                    snapshot, model.as_ids(ids.joined()) if ids.chunks else None
-                )
-                offset = n_rows
-                for block in distance_blocks(snapshot, decode.bounded_table(request.table), places):
-                    n_rows = offset + block.first_row + len(block.distances)
-                    yield encode.distance_message(block, snapshot, places, offset)
+    # Writes
 
-    def GetRows(
-        self, request: pb.GetRowsRequest, call: RequestContext
-    ) -> Iterator[pb.TrainingRows]:
-        call.require(READ)
-        snapshot = (model := self._registry.get(request.model)).snapshot
-        snapshot.require_rows()
-        if request.HasField("ids"):
-            return encode.row_messages(
-                snapshot, snapshot.require(model.as_ids(read_array(request.ids)))
+    def Fit(self, requests: Iterator[pb.FitRequest], context: RequestContext) -> pb.ModelInfo:
+        auth.require(context, auth.WRITE)
+        first, messages = decode.read_upload(requests)
+        header = first.header
+        config = decode.read_fit_config(header)
+        if self.registry.admit_fit(header.model, header.request_id, header.replace):
+            upload = self.registry.builder.upload()
+            for message in messages:
+                decode.add_rows(upload, message.rows)
+            model = self.registry.fit(
+                header.model,
+                upload,
+                config,
+                request_id=header.request_id,
+                replace=header.replace,
+                search=self.scheduler.bulk_job(header.model, context).search,
             )
-        return encode.row_messages(snapshot, snapshot.sample(request.sample, request.seed))
+        else:
+            model = self.registry.get(header.model)
+        return encode.model_info(header.model, model.summary())
 
-    def Tune(
-        self, requests: Iterator[pb.AssessRequest], call: RequestContext
-    ) -> Iterator[pb.Assessment]:
-        return self._assess(requests, call, is_tuning=True)
+    def Upsert(self, requests: Iterator[pb.UpsertRequest], context: RequestContext) -> pb.Receipt:
+        auth.require(context, auth.WRITE)
+        first, messages = decode.read_upload(requests)
+        model = self.registry.get(first.model)
+        receipt = model.receipts.get(first.request_id)
+        if receipt is None:
+            decode.check_schema(first.schema_id, model.snapshot.definition)
+            upload = Upload(self.registry.budget)
+            for message in messages:
+                decode.add_rows(upload, message.rows)
+            receipt = model.upsert(upload, first.request_id)
+        return encode.receipt_message(receipt)
 
-    def Evaluate(
-        self, requests: Iterator[pb.AssessRequest], call: RequestContext
-    ) -> Iterator[pb.Assessment]:
-        return self._assess(requests, call, is_tuning=False)
+    def Delete(self, requests: Iterator[pb.DeleteRequest], context: RequestContext) -> pb.Receipt:
+        auth.require(context, auth.WRITE)
+        first, messages = decode.read_upload(requests)
+        model = self.registry.get(first.model)
+        ids = decode.IdList(self.registry.budget)
+        for message in messages:
+            ids.add(message)
+        return encode.receipt_message(model.delete(ids.joined(), first.request_id))
 
-    def _assess(
-        self, requests: Iterator[pb.AssessRequest], call: RequestContext, is_tuning: bool
-    ) -> Iterator[pb.Assessment]:
-        call.require(READ)
-        first = next(messages := whole_upload(requests))
-        model, held_out = self._registry.get(first.model), Upload(self._registry.budget)
-        for message in chain([first], messages):
-            add_rows(held_out, message.rows)
-        snapshot, overrides = model.snapshot, decode.read_overrides(first.settings)
-        settings = replace(snapshot.definition.settings, **overrides)
-        if "class_weights" in overrides:
-            snapshot.check_class_weights(settings)
-        common = (
-            snapshot,
-            settings,
-            first.target,
-            decode.read_validation(first.validation, held_out),
-        )
-        search = self._desk.batcher.bulk_search(model, call)
-        grid = Grid(first.k, first.weights, first.metrics, first.scales, first.scoring)
-        for step in (
-            tune(*common, grid, self._registry.builder, search)
-            if is_tuning
-            else evaluate(*common, search)
-        ):
-            yield from encode.assessment_messages(step)
+    def Configure(self, request: pb.ConfigureRequest, context: RequestContext) -> pb.Receipt:
+        auth.require(context, auth.WRITE)
+        change = Configure(decode.read_overrides(request.settings), decode.read_geometry(request))
+        model = self.registry.get(request.model)
+        return encode.receipt_message(model.write(change, request.request_id))
 
-    def ListModels(self, _: pb.ListModelsRequest, call: RequestContext) -> Iterator[pb.ModelInfo]:
-        backend = self._registry.backend.name
-        return (
-            encode.model_info(name, model, backend) for name, model in self._registry.all().items()
-        )
-
-    def DescribeModel(self, request: pb.DescribeModelRequest, call: RequestContext) -> pb.ModelInfo:
-        model = self._registry.get(request.model)
-        return encode.model_info(
-            request.model, model, self._registry.backend.name, request.with_classes
-        )
-
-    def DropModel(self, request: pb.DropModelRequest, call: RequestContext) -> pb.DropModelResponse:
-        call.require(WRITE)
-        self._registry.drop(request.model, request.request_id)
+    def DropModel(
+        self, request: pb.DropModelRequest, context: RequestContext
+    ) -> pb.DropModelResponse:
+        auth.require(context, auth.WRITE)
+        self.registry.drop(request.model, request.request_id)
         return pb.DropModelResponse()
 
-    def GetServerInfo(self, _: pb.GetServerInfoRequest, call: RequestContext) -> pb.ServerInfo:
-        registry = self._registry
+    # Reads of the stored rows
+
+    def Distances(
+        self, requests: Iterator[pb.DistancesRequest], context: RequestContext
+    ) -> Iterator[pb.DistanceBlock]:
+        auth.require(context, auth.READ)
+        first = next(requests, None)
+        if first is None:
+            return
+        model = self.registry.get(first.model)
+        snapshot = model.snapshot
+        job = self.scheduler.bulk_job(model, context)
+        ids = decode.IdList(self.registry.budget)
+        columns = None
+        n_earlier_rows = 0
+        for request in chain([first], requests):
+            if request.HasField("ids") and columns is not None:
+                raise InvalidInputError("the ids must come before the first table")
+            ids.add(request)
+            if not request.HasField("table"):
+                continue
+            if columns is None:
+                columns = distance_columns(snapshot, ids.joined() if ids.chunks else None)
+            table = decode.bounded_table(request.table)
+            n_rows = count_rows(table.items())
+            with self.scheduler.bulk_room(snapshot, n_rows, context):
+                for block in distance_blocks(snapshot, table, columns, job.run):
+                    yield encode.distance_message(block, snapshot, columns, n_earlier_rows)
+            n_earlier_rows += n_rows
+
+    def GetRows(
+        self, request: pb.GetRowsRequest, context: RequestContext
+    ) -> Iterator[pb.TrainingRows]:
+        auth.require(context, auth.READ)
+        snapshot = self.registry.get(request.model).snapshot
+        snapshot.require_rows()
+        if request.HasField("ids"):
+            locations = snapshot.require(snapshot.definition.as_ids(read_array(request.ids)))
+        else:
+            locations = snapshot.sample(request.sample, request.seed)
+        return encode.row_messages(snapshot, locations)
+
+    def Tune(
+        self, requests: Iterator[pb.AssessRequest], context: RequestContext
+    ) -> Iterator[pb.Assessment]:
+        return self._assess(requests, context, is_tuning=True)
+
+    def Evaluate(
+        self, requests: Iterator[pb.AssessRequest], context: RequestContext
+    ) -> Iterator[pb.Assessment]:
+        return self._assess(requests, context, is_tuning=False)
+
+    def _assess(
+        self, requests: Iterator[pb.AssessRequest], context: RequestContext, is_tuning: bool
+    ) -> Iterator[pb.Assessment]:
+        auth.require(context, auth.READ)
+        first, messages = decode.read_upload(requests)
+        model = self.registry.get(first.model)
+        held_out = Upload(self.registry.budget)
+        for message in messages:
+            decode.add_rows(held_out, message.rows)
+        snapshot = model.snapshot
+        settings = snapshot.settings_with(decode.read_overrides(first.settings))
+        validation = decode.read_validation(first.validation, held_out)
+        search = self.scheduler.bulk_job(model, context).search
+        if is_tuning:
+            grid = Grid(first.k, first.weights, first.metrics, first.scales, first.scoring)
+            builder = self.registry.builder
+            steps = tune(snapshot, settings, first.target, validation, grid, builder, search)
+        else:
+            steps = evaluate(snapshot, settings, first.target, validation, search)
+        return encode.assessment_messages(steps)
+
+    # Descriptions, which any key may have
+
+    def ListModels(
+        self, request: pb.ListModelsRequest, context: RequestContext
+    ) -> Iterator[pb.ModelInfo]:
+        for name, summary in self.registry.summaries().items():
+            yield encode.model_info(name, summary)
+
+    def DescribeModel(
+        self, request: pb.DescribeModelRequest, context: RequestContext
+    ) -> pb.ModelInfo:
+        summary = self.registry.get(request.model).summary()
+        return encode.model_info(request.model, summary, request.with_classes)
+
+    def GetServerInfo(
+        self, request: pb.GetServerInfoRequest, context: RequestContext
+    ) -> pb.ServerInfo:
+        registry = self.registry
         return pb.ServerInfo(
             version=__version__,
-            backend=registry.backend.name,
+            backend=registry.builder.backend.name,
             device=registry.builder.description,
             durable=registry.is_durable,
             limits=PUBLISHED,
@@ -232,21 +295,34 @@ class Api:
         )
 
 
-class _IdList:
-    """Ids that arrive in chunks. They are short-lived, so they do not count against the budget, but must fit it."""
-
-    def __init__(self, registry: Registry) -> None:
-        self.chunks: list[Array] = []
-        self._charge = Charge(Budget(registry.budget.total_bytes))
-
-    def add(self, message: pb.DeleteRequest | pb.DistancesRequest) -> None:
-        if message.HasField("ids"):
-            self.chunks.append(decode.bounded_array(message.ids))
-            self._charge.add(held_bytes(self.chunks[-1]))
-
-    def joined(self) -> Array:
-        return join_chunks(self.chunks, "the list of ids")
+def public_error(error: Exception) -> NearvoteError | None:
+    """Return what a caller is told of an error that a call raised, or None if it is a bug."""
+    if isinstance(error, NearvoteError):
+        return error
+    if isinstance(error, MemoryError):
+        return ResourceError(str(error))
+    if isinstance(error, DeviceFaultError):
+        _log.error("%s", error)
+        return UnavailableError(str(error))
+    return None
 
 
-def _receipt(receipt: Receipt) -> pb.Receipt:
-    return pb.Receipt(**receipt._asdict())
+def _join_within(max_bytes: int, request: Request, results: Iterable[Result]) -> Result:
+    if request.n_rows > 1:
+        # A caller who must stream should not wait for a search first.
+        _check_size(request.least_result_bytes(), max_bytes)
+    parts = []
+    n_bytes = 0
+    for result in results:
+        parts.append(result)
+        n_bytes += result.message_bytes()
+        _check_size(n_bytes, max_bytes)
+    return Result.join(parts)
+
+
+def _check_size(n_bytes: int, max_bytes: int) -> None:
+    if n_bytes > max_bytes:
+        raise AnswerTooLargeError(
+            f"the answer would pass {round(max_bytes / 2**20)} MiB;"
+            " send fewer rows, or use the streaming call"
+        )

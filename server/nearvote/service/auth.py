@@ -1,91 +1,84 @@
-"""Who may do what: API keys with their scopes, and the certificates for TLS."""
+"""Who may do what: API keys and their scopes."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import grpc
-
-from nearvote_client.errors import InvalidInputError, UnauthenticatedError
+from nearvote_client.errors import InvalidInputError, PermissionDeniedError, UnauthenticatedError
 from nearvote_client.transport.connection import read_file
 
 from ..query.request import Options, Request
-from ..scheduler.context import SCOPES
+from ..scheduler.context import RequestContext
+
+PREDICT = "predict"
+READ = "read"
+WRITE = "write"
+SCOPES = (PREDICT, READ, WRITE)
 
 _SHORTEST_KEY = 16
+_REVEALING = (
+    "a query with neighbours, an explanation, quantiles, novelty, a radius or its own settings"
+)
 
 
 class Keys:
+    """The keys in a file, of which each line has a key and then its scopes.
+
+    No message repeats any part of a line, since that could be a key.
+    """
+
     def __init__(self, path: Path) -> None:
-        """Each line of the file has a key and then its scopes. No message repeats any part of a line."""
         self._scopes: dict[bytes, frozenset[str]] = {}
-        for number, line in enumerate(
-            read_file(path).decode("utf-8-sig", "replace").splitlines(), 1
-        ):
-            key, *scopes = line.replace(",", " ").split() or ["#"]
-            if key.startswith("#"):
-                continue
-            scopes = " ".join(scopes).partition("#")[0].lower().split()
-            if len(key) < _SHORTEST_KEY or not key.isascii():
-                raise InvalidInputError(
-                    f"{path}, line {number}: a key needs {_SHORTEST_KEY} or more ASCII characters"
-                )
-            if not scopes or set(scopes) - set(SCOPES):
-                raise InvalidInputError(
-                    f"{path}, line {number}: after the key, list some of {', '.join(SCOPES)}"
-                )
-            if self._scopes.setdefault(_digest(key), frozenset(scopes)) != set(scopes):
-                raise InvalidInputError(
-                    f"{path}, line {number}: this key is listed already, with other scopes"
-                )
+        lines = read_file(path).decode("utf-8-sig", "replace").splitlines()
+        for number, line in enumerate(lines, 1):
+            words = line.replace(",", " ").split()
+            if words and not words[0].startswith("#"):
+                scopes = " ".join(words[1:]).partition("#")[0].lower().split()
+                self._add(words[0], frozenset(scopes), f"{path}, line {number}")
         if not self._scopes:
             raise InvalidInputError(f"{path} has no keys")
 
-    def scopes_of(self, metadata: Any) -> frozenset[str]:
-        scheme, _, key = next(
-            (value for name, value in metadata if name == "authorization"), ""
-        ).partition(" ")
+    def _add(self, key: str, scopes: frozenset[str], place: str) -> None:
+        if len(key) < _SHORTEST_KEY or not key.isascii():
+            raise InvalidInputError(
+                f"{place}: a key needs {_SHORTEST_KEY} or more ASCII characters"
+            )
+        if not scopes or not scopes.issubset(SCOPES):
+            raise InvalidInputError(f"{place}: after the key, list some of {', '.join(SCOPES)}")
+        if self._scopes.setdefault(_digest(key), scopes) != scopes:
+            raise InvalidInputError(f"{place}: this key is listed already, with other scopes")
+
+    def scopes_of(self, authorization: str) -> frozenset[str]:
+        """Return the scopes of the key in an `authorization` header, or raise."""
+        scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise UnauthenticatedError(
                 "this server needs an API key, sent as `authorization: Bearer KEY`"
             )
-        if (scopes := self._scopes.get(_digest(key))) is None:
+        scopes = self._scopes.get(_digest(key))
+        if scopes is None:
             raise UnauthenticatedError("the API key is not known")
         return scopes
 
 
 def _digest(key: str) -> bytes:
-    """Looking a digest up takes a time that says nothing of the key."""
+    """Hash a key, so that the time of a look-up says nothing about it."""
     return hashlib.sha256(key.encode()).digest()
 
 
-def reveals_rows(question: Request) -> bool:
-    """Anything beyond the model's own kind of answer, since it can single a training row out."""
-    options = question.options
+def require(context: RequestContext, scope: str, what: str = "this call") -> None:
+    """Raise unless the caller has the scope."""
+    if context.scopes is not None and scope not in context.scopes:
+        raise PermissionDeniedError(f"{what} needs an API key with the scope {scope!r}")
+
+
+def authorize_query(context: RequestContext, request: Request) -> None:
+    """Raise unless the caller may have this request's result.
+
+    Anything beyond the model's own kind of answer can single a training row out, so it needs READ.
+    """
+    options = request.options
+    if options.with_predictions:
+        require(context, PREDICT)
     harmless = Options(with_probabilities=options.with_probabilities, coverage=options.coverage)
-    return options != harmless or not isinstance(question.rows, dict)
-
-
-@dataclass(frozen=True)
-class Access:
-    api_keys: Path | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    client_ca: Path | None = None
-
-    def __post_init__(self) -> None:
-        if bool(self.tls_cert) != bool(self.tls_key) or (self.client_ca and not self.tls_cert):
-            raise InvalidInputError(
-                "TLS needs both --tls-cert and --tls-key, and --client-ca needs TLS"
-            )
-
-    def keys(self) -> Keys | None:
-        return Keys(self.api_keys) if self.api_keys else None
-
-    def credentials(self) -> grpc.ServerCredentials | None:
-        if not (self.tls_cert and self.tls_key):
-            return None
-        pair = read_file(self.tls_key), read_file(self.tls_cert)
-        roots = read_file(self.client_ca) if self.client_ca else None
-        return grpc.ssl_server_credentials([pair], roots, require_client_auth=roots is not None)
+    if options != harmless or request.has_own_settings or request.is_by_id:
+        require(context, READ, _REVEALING)

@@ -1,4 +1,4 @@
-"""The model's results, as messages of bounded size."""
+"""Writes the server's results as messages of bounded size."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +14,7 @@ from nearvote_client.wire import (
     DATA_TYPES,
     count_rows,
     cut,
+    row_blocks,
     take_rows,
     write_array,
     write_table,
@@ -21,91 +22,91 @@ from nearvote_client.wire import (
 
 from ..evaluation.ground_truth import Assessment
 from ..features.fields import KINDS
-from ..model.model import Model
+from ..model.model import Summary
+from ..model.receipts import Receipt
 from ..query.distances import DistanceBlock
-from ..query.request import Result, steps
+from ..query.request import Result
 from ..snapshot.snapshot import RowLocations, Snapshot
 
 _ERROR_BYTES = 128
 _PLAIN_ROW_BYTES = 256
 
 
-def _write_errors(message: Any, errors: dict[int, RowError], offset: int) -> None:
-    for row, error in errors.items():
-        kinds = {
-            "no_neighbors": type(error) is NoNeighborsError,
-            "abstained": type(error) is AbstainedError,
-        }
-        message.errors.add(row=offset + row, message=error.reason, **kinds)
-
-
-def is_plain(query: pb.Query) -> bool:
-    return bool(query.rows) and not query.HasField("explain")
-
-
-def answer_messages(
-    answers: Result, snapshot: Snapshot, first_row: int, is_plain: bool
-) -> Iterator[pb.Answer]:
-    extra_bytes = _ERROR_BYTES * bool(answers.errors) + _PLAIN_ROW_BYTES * is_plain
-    for rows in (pieces := cut(answers.n_rows, answers.all_arrays(), extra_bytes)):
-        yield answer_message(
-            answers.take(rows) if len(pieces) > 1 else answers,
-            snapshot,
-            first_row + rows.start,
-            is_plain,
-        )
-
-
-def answer_message(
-    answers: Result, snapshot: Snapshot, first_row: int, is_plain: bool
-) -> pb.Answer:
-    message = pb.Answer(version=snapshot.version, first_row=first_row, rows=answers.n_rows)
-    _write_errors(message, answers.errors, first_row)
+def answer_message(result: Result, snapshot: Snapshot, first_row: int, is_plain: bool) -> pb.Answer:
+    """Write a result whose first row is the `first_row` of its batch."""
+    message = pb.Answer(version=snapshot.version, first_row=first_row, rows=result.n_rows)
+    if result.errors:
+        _write_errors(message, result.errors, first_row)
     if is_plain:
-        message.plain.extend(_plain_answer(answers, snapshot, row) for row in range(answers.n_rows))
+        message.plain.extend(_plain_answer(result, snapshot, row) for row in range(result.n_rows))
         return message
-    for name, table in answers.tables.items():
+    for name, table in result.tables.items():
         write_table(getattr(message, name), table, may_be_missing=name.endswith("_values"))
-    for name, array in answers.arrays.items():
+    for name, array in result.arrays.items():
         write_array(getattr(message, name), array)
-    for name in (
-        (answers.tables.get("probabilities") or answers.tables.get("sets", {}))
-        if first_row == 0
-        else ()
-    ):
-        write_array(message.classes.add(name=name).values, snapshot.classes[name].labels)
+    if first_row == 0:
+        for target, labels in result.labels(snapshot).items():
+            write_array(message.classes.add(name=target).values, labels)
     return message
 
 
-def _plain_answer(answers: Result, snapshot: Snapshot, row: int) -> pb.PlainAnswer:
-    if row in answers.errors:
-        return pb.PlainAnswer(error=answers.errors[row].reason)
+def answer_messages(
+    result: Result, snapshot: Snapshot, first_row: int, is_plain: bool
+) -> Iterator[pb.Answer]:
+    """Write a result as messages of about `CHUNK_BYTES`."""
+    extra_row_bytes = _PLAIN_ROW_BYTES if is_plain else 0
+    if result.errors:
+        extra_row_bytes += _ERROR_BYTES
+    pieces = cut(result.n_rows, result.all_arrays(), extra_row_bytes)
+    for rows in pieces:
+        piece = result.take(rows) if len(pieces) > 1 else result
+        yield answer_message(piece, snapshot, first_row + rows.start, is_plain)
+
+
+def wants_plain(query: pb.Query) -> bool:
+    """Return whether a query is answered in `Answer.plain`."""
+    return bool(query.rows) and not query.HasField("explain")
+
+
+def _write_errors(message: Any, errors: dict[int, RowError], first_row: int) -> None:
+    for row, error in errors.items():
+        message.errors.add(
+            row=first_row + row,
+            message=error.reason,
+            no_neighbors=type(error) is NoNeighborsError,
+            abstained=type(error) is AbstainedError,
+        )
+
+
+def _plain_answer(result: Result, snapshot: Snapshot, row: int) -> pb.PlainAnswer:
+    if row in result.errors:
+        return pb.PlainAnswer(error=result.errors[row].reason)
 
     def cells(table: str) -> dict[str, Any]:
-        return {name: column[row] for name, column in answers.tables.get(table, {}).items()}
+        return {name: column[row] for name, column in result.tables.get(table, {}).items()}
 
     plain = pb.PlainAnswer()
-    for kind in ("missing", "unseen"):
-        getattr(plain, kind).extend(name for name, is_flagged in cells(kind).items() if is_flagged)
-    for name, value in cells("predictions").items():
-        prediction = plain.predictions.add(
-            target=name, value=_cell(value), tied=bool(cells("tied").get(name))
-        )
-        prediction.quantiles.extend(cells("quantiles").get(name, ()))
-        prediction.interval.extend(cells("intervals").get(name, ()))
-        if (members := cells("sets").get(name)) is not None:
-            prediction.set.extend(map(_cell, snapshot.classes[name].labels[members]))
-        if (shares := cells("probabilities").get(name)) is not None:
-            for label, share in zip(
-                snapshot.classes[name].labels[shares > 0], shares[shares > 0], strict=True
-            ):
-                prediction.probabilities.add(label=_cell(label), probability=share)
-    if "novelty" in answers.arrays:
-        plain.novelty = answers.arrays["novelty"][row]
-    if "ids" in answers.arrays:
-        for distance, neighbor in zip(
-            answers.arrays["distances"][row], answers.arrays["ids"][row], strict=True
-        ):
+    plain.missing.extend(name for name, is_missing in cells("missing").items() if is_missing)
+    plain.unseen.extend(name for name, is_unseen in cells("unseen").items() if is_unseen)
+    for target, value in cells("predictions").items():
+        prediction = plain.predictions.add(target=target, value=_cell(value))
+        prediction.tied = bool(cells("tied").get(target))
+        prediction.quantiles.extend(cells("quantiles").get(target, ()))
+        prediction.interval.extend(cells("intervals").get(target, ()))
+        is_member = cells("sets").get(target)
+        if is_member is not None:
+            prediction.set.extend(map(_cell, snapshot.classes[target].labels[is_member]))
+        shares = cells("probabilities").get(target)
+        if shares is not None:
+            labels = snapshot.classes[target].labels
+            for column in np.flatnonzero(shares > 0):
+                label = _cell(labels[column])
+                prediction.probabilities.add(label=label, probability=shares[column])
+    arrays = result.arrays
+    if "novelty" in arrays:
+        plain.novelty = arrays["novelty"][row]
+    if "ids" in arrays:
+        for neighbor, distance in zip(arrays["ids"][row], arrays["distances"][row], strict=True):
             if distance < np.inf:
                 plain.neighbors.add(id=_cell(neighbor), distance=distance)
     return plain
@@ -118,87 +119,102 @@ def _cell(value: Any) -> data.Cell:
     return data.Cell(**{kind: value.item()})
 
 
+def receipt_message(receipt: Receipt) -> pb.Receipt:
+    return pb.Receipt(**receipt._asdict())
+
+
 def distance_message(
-    block: DistanceBlock, snapshot: Snapshot, places: RowLocations, offset: int
+    block: DistanceBlock, snapshot: Snapshot, locations: RowLocations, n_earlier_rows: int
 ) -> pb.DistanceBlock:
-    first_row, columns = offset + block.first_row, block.columns
+    """Write a block of the distances to `locations`, below the rows of earlier messages."""
+    first_row = n_earlier_rows + block.first_row
     message = pb.DistanceBlock(
         version=snapshot.version,
         first_row=first_row,
-        first_column=columns.start,
-        columns=len(places.rows),
+        first_column=block.columns.start,
+        columns=len(locations.rows),
     )
     write_array(message.distances, block.distances)
     _write_errors(message, block.errors, first_row)
     if first_row == 0:
-        write_array(message.ids, snapshot.ids_at(places.take(columns)))
+        write_array(message.ids, snapshot.ids_at(locations.take(block.columns)))
     return message
 
 
-def row_messages(snapshot: Snapshot, places: RowLocations) -> Iterator[pb.TrainingRows]:
+def row_messages(snapshot: Snapshot, locations: RowLocations) -> Iterator[pb.TrainingRows]:
+    """Write stored rows, in the units that they were given in."""
     definition = snapshot.definition
-    for rows in steps(
-        len(places.rows),
-        CHUNK_BYTES // (16 * (len(definition.space.shares) + len(definition.fields))),
-    ):
-        values, codes, tags = (
-            snapshot.at(places.take(rows), part) for part in ("values", "codes", "tags")
-        )
+    row_bytes = 16 * (len(definition.space.shares) + len(definition.fields))
+    for rows in row_blocks(len(locations.rows), CHUNK_BYTES // row_bytes):
+        block = locations.take(rows)
         message = pb.TrainingRows()
+        values = snapshot.at(block, "values")
+        codes = snapshot.at(block, "codes")
         write_table(message.features, definition.encoder.decode(values, codes), may_be_missing=True)
-        write_array(message.ids, snapshot.ids_at(places.take(rows)))
+        write_array(message.ids, snapshot.ids_at(block))
+        tags = snapshot.at(block, "tags")
         for column, field in enumerate(definition.fields):
-            table = message.targets if field.task else message.attributes
-            array = (
-                table.columns.add(name=field.name).values
-                if field.task or field.name
-                else message.weights
-            )
+            if field.task:
+                array = message.targets.columns.add(name=field.name).values
+            elif field.name:
+                array = message.attributes.columns.add(name=field.name).values
+            else:
+                array = message.weights
             write_array(array, field.decode(tags[:, column]))
         yield message
 
 
-def assessment_messages(step: float | Assessment) -> Iterator[pb.Assessment]:
-    if not isinstance(step, Assessment):
-        yield pb.Assessment(progress=step)
-        return
-    for name, table in step.tables.items():
-        for rows in cut(count_rows(table.items()), table.values()):
-            message = pb.Assessment(progress=1, **step.fields)
-            write_table(getattr(message, name), take_rows(table, rows))
-            yield message
+def assessment_messages(steps: Iterator[float | Assessment]) -> Iterator[pb.Assessment]:
+    """Write the progress of a tuning or an evaluation, and then its result."""
+    for step in steps:
+        if not isinstance(step, Assessment):
+            yield pb.Assessment(progress=step)
+            continue
+        for name, table in step.tables.items():
+            for rows in cut(count_rows(table.items()), table.values()):
+                message = pb.Assessment(progress=1, **step.fields)
+                write_table(getattr(message, name), take_rows(table, rows))
+                yield message
 
 
 def model_info(
-    name: str, model: Model | NearvoteError, backend: str, with_classes: bool = False
+    name: str, summary: Summary | NearvoteError, with_classes: bool = False
 ) -> pb.ModelInfo:
-    if isinstance(model, NearvoteError):
-        return pb.ModelInfo(name=name, error=str(model))
-    snapshot = model.snapshot
-    definition, encoder = snapshot.definition, snapshot.definition.encoder
-    sizes = encoder.category_counts()
+    """Describe a model, or say why it could not be read."""
+    if isinstance(summary, NearvoteError):
+        return pb.ModelInfo(name=name, error=str(summary))
+    definition = summary.definition
+    geometry = definition.encoder.geometry
     info = pb.ModelInfo(
         name=name,
-        version=snapshot.version,
-        rows=snapshot.n_rows,
-        features=[
-            pb.ModelInfo.Feature(
-                name=f.name, width=f.width, role=f.role, categories=sizes.get(f.name, 0)
-            )
-            for f in encoder.schema.columns
-        ],
+        version=summary.version,
+        rows=summary.n_rows,
+        backend=summary.backend_name,
+        bytes=summary.n_bytes,
         id_type=DATA_TYPES[KINDS[definition.id_kind]],
         settings=as_message(pb.Settings, vars(definition.settings)),
-        **{name: getattr(encoder.geometry, name) for name in ("metric", "p", "scale", "pca")},
-        **{name: getattr(definition, name) for name in ("fit_id", "left_out", "has_row_weights")},
-        backend=snapshot.segments[0].index.backend_name if snapshot.segments else backend,
-        bytes=sum(segment.charge.n_bytes for segment in snapshot.segments),
+        metric=geometry.metric,
+        p=geometry.p,
+        scale=geometry.scale,
+        pca=geometry.pca,
+        fit_id=definition.fit_id,
+        schema_id=definition.schema_id,
+        left_out=definition.left_out,
+        has_row_weights=definition.has_row_weights,
     )
-    for field in definition.fields[: len(definition.fields) - definition.has_row_weights]:
+    n_categories = definition.encoder.category_counts()
+    for feature in definition.encoder.schema.columns:
+        info.features.add(
+            name=feature.name,
+            width=feature.width,
+            role=feature.role,
+            categories=n_categories.get(feature.name, 0),
+        )
+    for field in definition.named_fields:
         group = info.targets if field.task else info.attributes
         described = group.add(name=field.name, type=DATA_TYPES[KINDS[field.kind]], task=field.task)
         if field.task == "classify":
-            labels = snapshot.classes[field.name].labels
+            labels = summary.classes[field.name].labels
             described.class_count = len(labels)
             if with_classes:
                 write_array(described.classes, labels)

@@ -4,8 +4,9 @@ from nearvote_kernels import MAX_FEATURES, MAX_K
 
 from ..evaluation.tuning import MAX_TRIALS
 from ..features.projection import MAX_LOADINGS
-from ..query.pipeline import MAX_EXPLAINED_CELLS, MAX_QUANTILES
-from ..scheduler.interactive import MAX_BULK_BYTES, MAX_WAITING_ROWS
+from ..query.request import MAX_EXPLAINED_CELLS, MAX_QUANTILES
+from ..scheduler.bulk import MAX_BULK_BYTES
+from ..scheduler.interactive import MAX_WAITING_ROWS
 from ..snapshot.definition import MAX_FIELDS
 
 MAX_MESSAGE_BYTES = 16 << 20

@@ -1,5 +1,7 @@
 """Everything about a model except its rows."""
 
+import hashlib
+import json
 import uuid
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -15,7 +17,8 @@ from nearvote_kernels.space import LARGEST_VALUE
 from ..features.encoder import Encoder, Geometry
 from ..features.fields import Field, conform, kind_of
 from ..features.schema import Encoded
-from ..prediction.settings import TASKS, WEIGHT_RANGE, Settings, infer_task
+from ..prediction.settings import WEIGHT_RANGE, Settings
+from ..prediction.tasks import TASKS, infer_task
 from ..storage.records import Json
 from .upload import ROW_WEIGHT, Upload
 
@@ -43,43 +46,24 @@ class Definition:
     settings: Settings
     encoder: Encoder
     fields: tuple[Field, ...]
-    """The targets, the attributes, then the row weight if there is one. A row's tags are in this order."""
+    """The targets, the attributes, then any row weight. A row's tags are in this order."""
     id_kind: str
     fit_id: str
     left_out: int
+    """The rows that the fit left out, because they had no target."""
 
     @classmethod
     def learn(cls, config: FitConfig, upload: Upload) -> tuple[Self, Encoded]:
-        """Also the upload's features, encoded."""
-        targets, attributes, ids = upload.table("targets"), upload.table("attributes"), upload.ids()
-        if not targets:
-            raise InvalidInputError("there is no target")
-        if len(targets) + len(attributes) > MAX_FIELDS:
-            raise InvalidInputError(f"a model may have at most {MAX_FIELDS} targets and attributes")
-        for name in targets.keys() & attributes.keys():
-            raise InvalidInputError(
-                f"{name!r} is both a target and an attribute; filters can use a target as it is"
-            )
-        fields = []
-        for name, column in targets.items():
-            task = config.task or infer_task(
-                name, conform(column, kind_of(column), f"the target {name!r}")
-            )
-            fields.append(Field(name, "numbers" if task == "regress" else kind_of(column), task))
-        fields += [
-            Field(name, "numbers" if name == ROW_WEIGHT else kind_of(c))
-            for name, c in attributes.items()
-        ]
+        """Return the definition that fits an upload, and the upload's features, encoded."""
+        fields = _learn_fields(upload.table("targets"), upload.table("attributes"), config.task)
+        ids = upload.ids()
         id_kind = "text" if ids is not None and kind_of(ids) == "text" else "integers"
         encoder, rows = Encoder.learn(config.geometry, upload.table("features"), upload.spool)
-        settings = (
-            replace(config.settings, k=round(upload.n_rows**0.5))
-            if config.k_rule == "sqrt"
-            else config.settings
-        )
-        return cls(
-            settings, encoder, tuple(fields), id_kind, uuid.uuid4().hex, len(upload.left_out)
-        ), rows
+        settings = config.settings
+        if config.k_rule == "sqrt":
+            settings = replace(settings, k=round(upload.n_rows**0.5))
+        definition = cls(settings, encoder, fields, id_kind, uuid.uuid4().hex, len(upload.left_out))
+        return definition, rows
 
     @property
     def space(self) -> Space:
@@ -89,8 +73,24 @@ class Definition:
     def targets(self) -> tuple[Field, ...]:
         return tuple(field for field in self.fields if field.task)
 
+    @cached_property
+    def has_row_weights(self) -> bool:
+        return self.fields[-1].name == ROW_WEIGHT and not self.fields[-1].task
+
+    @property
+    def named_fields(self) -> tuple[Field, ...]:
+        """The targets and the attributes."""
+        return self.fields[:-1] if self.has_row_weights else self.fields
+
+    @cached_property
+    def schema_id(self) -> int:
+        """A hash of the features' names and widths, which decide what a client sends. Never 0."""
+        widths = [[name, feature.width] for name, feature in self.encoder.schema.features.items()]
+        digest = hashlib.blake2b(json.dumps(widths).encode(), digest_size=8).digest()
+        return int.from_bytes(digest) or 1
+
     def target_column(self, name: str) -> int:
-        """With no name, the first."""
+        """Return the position of a target. An empty name means the first."""
         names = [target.name for target in self.targets]
         if name and name not in names:
             raise InvalidInputError(
@@ -98,41 +98,30 @@ class Definition:
             )
         return names.index(name) if name else 0
 
-    @property
-    def has_row_weights(self) -> bool:
-        return self.fields[-1].name == ROW_WEIGHT and not self.fields[-1].task
+    def as_ids(self, ids: Array) -> Array:
+        """Return a caller's ids in the model's type, or raise."""
+        return conform(ids, self.id_kind, "the id")
 
-    def columns(self, targets: Table, attributes: Table | None) -> list[Array]:
-        """The values of each field, checked; with no `attributes`, of the targets. One target may have any name."""
+    def target_columns(self, given: Table) -> list[Array]:
+        """Return the values of each target, checked. A single target may come under any name."""
         names = [target.name for target in self.targets]
-        if len(targets) == len(names) and (
-            len(names) == 1 or list(targets) == _unnamed(len(names))
-        ):
-            targets = dict(zip(names, targets.values(), strict=True))
-        columns: list[Array] = []
-        for own in (
-            self.targets
-            if attributes is None
-            else self.fields[: len(self.fields) - self.has_row_weights]
-        ):
-            given, what = (targets, "target") if own.task else (attributes or {}, "attribute")
-            if own.name not in given:
-                raise InvalidInputError(f"the rows have no {what} {own.name!r}")
-            columns.append(conform(given[own.name], own.kind, f"the {what} {own.name!r}"))
-            if own.task == "regress":
-                for row in np.flatnonzero(np.abs(columns[-1]) > LARGEST_VALUE)[:1].tolist():
-                    raise RowError(
-                        row, f"the target {own.name!r} is so large that a mean could overflow"
-                    )
-        if attributes is None:
-            return columns
-        for name in attributes.keys() - {own.name for own in self.fields}:
-            lacking = (
-                "row weights: fit it with some" if name == ROW_WEIGHT else f"attribute {name!r}"
-            )
-            raise InvalidInputError(f"the model has no {lacking}")
+        unnamed = [f"label_{number}" for number in range(len(names))]
+        if len(given) == len(names) == 1 or list(given) == unnamed:
+            given = dict(zip(names, given.values(), strict=True))
+        return [_checked_column(target, given) for target in self.targets]
+
+    def field_columns(self, targets: Table, attributes: Table) -> list[Array]:
+        """Return the values of each of `fields`, checked."""
+        columns = self.target_columns(targets)
+        columns += [_checked_column(own, attributes) for own in self.named_fields if not own.task]
+        unknown = attributes.keys() - {own.name for own in self.fields}
+        if ROW_WEIGHT in unknown:
+            raise InvalidInputError("the model has no row weights: fit it with some")
+        if unknown:
+            raise InvalidInputError(f"the model has no attribute {min(unknown)!r}")
         if self.has_row_weights:
-            columns.append(_checked_weights(attributes.get(ROW_WEIGHT, np.ones(len(columns[0])))))
+            weights = attributes.get(ROW_WEIGHT, np.ones(len(columns[0])))
+            columns.append(_checked_weights(weights))
         return columns
 
     def to_json(self) -> Json:
@@ -140,7 +129,9 @@ class Definition:
             "settings": asdict(self.settings),
             "encoder": self.encoder.to_json(),
             "fields": [[own.name, own.kind, own.task] for own in self.fields],
-            **{name: getattr(self, name) for name in ("id_kind", "fit_id", "left_out")},
+            "id_kind": self.id_kind,
+            "fit_id": self.fit_id,
+            "left_out": self.left_out,
         }
 
     @classmethod
@@ -150,17 +141,47 @@ class Definition:
             "encoder": Encoder.from_json(stored["encoder"]),
             "fields": tuple(Field(*own) for own in stored["fields"]),
         }
-        return cls(**stored | parts)
+        return cls(**(stored | parts))
 
 
-def _unnamed(n_targets: int) -> list[str]:
-    return [f"label_{i}" for i in range(n_targets)]
+def _learn_fields(targets: Table, attributes: Table, task: str) -> tuple[Field, ...]:
+    if not targets:
+        raise InvalidInputError("there is no target")
+    if len(targets) + len(attributes) > MAX_FIELDS:
+        raise InvalidInputError(f"a model may have at most {MAX_FIELDS} targets and attributes")
+    shared = targets.keys() & attributes.keys()
+    if shared:
+        raise InvalidInputError(
+            f"{min(shared)!r} is both a target and an attribute; filters can use a target as it is"
+        )
+    fields = []
+    for name, column in targets.items():
+        kind = kind_of(column)
+        own_task = task or infer_task(name, conform(column, kind, f"the target {name!r}"))
+        fields.append(Field(name, "numbers" if own_task == "regress" else kind, own_task))
+    for name, column in attributes.items():
+        fields.append(Field(name, "numbers" if name == ROW_WEIGHT else kind_of(column)))
+    return tuple(fields)
+
+
+def _checked_column(field: Field, given: Table) -> Array:
+    what = f"{'target' if field.task else 'attribute'} {field.name!r}"
+    if field.name not in given:
+        raise InvalidInputError(f"the rows have no {what}")
+    column = conform(given[field.name], field.kind, f"the {what}")
+    if field.task == "regress":
+        too_large = np.flatnonzero(np.abs(column) > LARGEST_VALUE)
+        if len(too_large):
+            raise RowError(too_large.item(0), f"the {what} is so large that a mean could overflow")
+    return column
 
 
 def _checked_weights(given: Array) -> Array:
-    weights, (low, high) = conform(given, "numbers", "the row weight"), WEIGHT_RANGE
-    for row in np.flatnonzero((weights < low) | (weights > high))[:1].tolist():
-        raise RowError(
-            row, f"the row weight must be from {low:g} to {high:g}, not {weights[row]:g}"
-        )
+    weights = conform(given, "numbers", "the row weight")
+    low, high = WEIGHT_RANGE
+    outside = np.flatnonzero((weights < low) | (weights > high))
+    if len(outside):
+        row = outside.item(0)
+        reason = f"the row weight must be from {low:g} to {high:g}, not {weights[row]:g}"
+        raise RowError(row, reason)
     return weights

@@ -9,10 +9,13 @@ import numpy as np
 
 from nearvote_client.wire import TEXT, Array
 from nearvote_kernels import NO_ROW, Backend, Index, Live, Rows, Space
+from nearvote_kernels.parallel import blocks
 
 from ..storage.records import LogPoint
 from .budget import Budget, Charge, default_budget
 from .upload import Upload, held_bytes
+
+_COPIED_BYTES = 4 << 20
 
 
 class Ids:
@@ -28,16 +31,18 @@ class Ids:
             self._order = np.argsort(values)
 
     def find(self, ids: Array) -> Array:
+        """Return the row with each id, or `NO_ROW`."""
         if self._rows is not None:
             return np.array([self._rows.get(each, NO_ROW) for each in ids.tolist()], np.int64)
         last = len(self.values) - 1
-        is_counted = self._order is None and int(self.values[-1]) - int(self.values[0]) == last
-        rows = (
-            ids - self.values[0]
-            if is_counted
-            else np.searchsorted(self.values, ids, sorter=self._order)
-        ).clip(0, last)
-        rows = rows if self._order is None else self._order[rows]
+        are_consecutive = self._order is None and self.values.item(-1) - self.values.item(0) == last
+        if are_consecutive:
+            rows = ids - self.values[0]
+        else:
+            rows = np.searchsorted(self.values, ids, sorter=self._order)
+        rows = rows.clip(0, last)
+        if self._order is not None:
+            rows = self._order[rows]
         return np.where(self.values[rows] == ids, rows, NO_ROW)
 
 
@@ -54,7 +59,7 @@ class Segment:
 
     @property
     def has_values(self) -> bool:
-        """Otherwise `rows.values` has no columns, and only the index can fetch them."""
+        """Whether the values are on this host. If not, only the index can fetch them."""
         return bool(self.rows.values.shape[1] == self.index.space.n_values)
 
     @cached_property
@@ -62,17 +67,20 @@ class Segment:
         return len(self.rows) - (self.live.n_deleted if self.live else 0)
 
     def mask(self) -> Array:
+        """Return whether each row is live."""
         return self.live.mask if self.live else np.ones(len(self.rows), np.bool_)
 
     def find(self, ids: Array) -> Array:
-        """The live row with each id, or `NO_ROW`."""
+        """Return the live row with each id, or `NO_ROW`."""
         rows = self.ids.find(ids)
         return np.where(self.live.mask[rows], rows, NO_ROW) if self.live else rows
 
     def without(self, rows: Array) -> "Segment":
+        """Return the segment with these rows deleted. It shares its index with this one."""
         return replace(self, live=Live(self.mask(), without=rows)) if len(rows) else self
 
     def part(self) -> "Part":
+        """Return the live rows, for a new segment."""
         return Part(self.rows, self.ids.values, np.flatnonzero(self.mask()))
 
 
@@ -83,7 +91,7 @@ class Part:
     rows: Rows
     ids: Array
     taken: Array | None = None
-    """All of them, if None."""
+    """Which of the rows. None means all of them."""
 
     def __len__(self) -> int:
         return len(self.rows if self.taken is None else self.taken)
@@ -96,63 +104,73 @@ class SegmentBuilder:
     """Makes segments on this host. The cluster's subclass makes the large ones elsewhere."""
 
     spool: Path | None = None
-    """If set, this host must hold no whole matrix: one that passes through waits in this folder."""
+    """If set, this host must hold no whole matrix. One that passes through waits in this folder."""
 
     def __init__(self, backend: Backend, memory_bytes: int | None = None) -> None:
-        self.backend, self.budget = backend, Budget(memory_bytes or default_budget())
+        self.backend = backend
+        self.budget = Budget(memory_bytes or default_budget())
 
     @property
     def description(self) -> str:
         return self.backend.description
 
     def upload(self) -> Upload:
-        """For a fit."""
+        """Return an empty upload for a fit."""
         return Upload(self.budget, self.spool)
 
     def build(self, parts: list[Part], space: Space, point: LogPoint | None = None) -> Segment:
-        """One segment from parts with one type of value. `point` is where a log has these rows, if one does."""
+        """Index parts that have one type of value, as one segment.
+
+        `point` is where a log has these rows, if one does.
+        """
         index_bytes = self.backend.host_bytes(sum(map(len, parts)), space, parts[0].rows)
         return self._assemble(parts, lambda rows: self.backend.build(rows, space), index_bytes)
 
     def _assemble(
         self, parts: list[Part], make_index: Callable[[Rows], Index], index_bytes: int
     ) -> Segment:
-        """A part that is used whole and alone is not copied."""
+        """Charge for a segment and make it. A part that is used whole and alone is not copied."""
         ids = np.concatenate([part.take(part.ids) for part in parts])
-        first = parts[0].rows
-        lookup_bytes = len(ids) * (72 if ids.dtype == TEXT else 8)
-        row_bytes = first.values[0].nbytes + first.codes[0].nbytes + first.tags[0].nbytes + 8
-        charge = Charge(
-            self.budget, len(ids) * row_bytes + index_bytes + held_bytes(ids) + lookup_bytes
-        )
-        rows, order = (
-            (first, None) if len(parts) == 1 and len(ids) == len(first) else _combine(parts)
-        )
-        return Segment(make_index(rows), Ids(ids if order is None else ids[order]), charge)
+        rows = parts[0].rows
+        row_bytes = rows.values[0].nbytes + rows.codes[0].nbytes + rows.tags[0].nbytes + 8
+        lookup_bytes = 72 if ids.dtype == TEXT else 8
+        n_bytes = len(ids) * (row_bytes + lookup_bytes) + held_bytes(ids) + index_bytes
+        charge = Charge(self.budget, n_bytes)
+        if len(parts) > 1 or len(ids) != len(rows):
+            rows, order = _combine(parts)
+            ids = ids[order]
+        return Segment(make_index(rows), Ids(ids), charge)
 
     def is_misplaced(self, segment: Segment) -> bool:
-        """Whether it should be built again, now that the log has its rows."""
+        """Return whether a segment should be built again, now that the log has its rows."""
         return False
 
     def close(self) -> None:
         """There is nothing to close on one host."""
 
 
+def by_size(segments: list[Segment]) -> tuple[Segment, ...]:
+    """Return segments as a snapshot keeps them: the largest first."""
+    return tuple(sorted(segments, key=lambda segment: -segment.n_live))
+
+
 def _combine(parts: list[Part]) -> tuple[Rows, Array]:
-    """The parts' rows in order of sequence number, and that order."""
+    """Return the parts' rows in order of sequence number, and that order."""
     sequence = np.concatenate([part.take(part.rows.sequence) for part in parts])
     order = np.argsort(sequence, kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    values = np.empty((len(order), parts[0].rows.values.shape[1]), parts[0].rows.values.dtype)
-    step = max(
-        1, (4 << 20) // max(1, values[0].nbytes)
-    )  # So that no second copy of a large part is made.
+    destinations = np.empty_like(order)
+    destinations[order] = np.arange(len(order))
+
+    like = parts[0].rows.values
+    values = np.empty((len(order), like.shape[1]), like.dtype)
+    start = 0
     for part in parts:
         taken = np.arange(len(part.rows)) if part.taken is None else part.taken
-        own, places = places[: len(taken)], places[len(taken) :]
-        for start in range(0, len(taken), step):
-            values[own[start : start + step]] = part.rows.values[taken[start : start + step]]
+        own = destinations[start : start + len(taken)]
+        start += len(taken)
+        # In blocks, so that no second copy of a large part is made.
+        for block in blocks(len(taken), _COPIED_BYTES // max(1, values[0].nbytes)):
+            values[own[block]] = part.rows.values[taken[block]]
     tags = np.concatenate([part.take(part.rows.tags) for part in parts])
     codes = np.concatenate([part.take(part.rows.codes) for part in parts])
     return Rows(values, codes[order], sequence[order], tags[order]), order
