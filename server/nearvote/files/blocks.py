@@ -1,10 +1,10 @@
 """What every format is read into: blocks of Arrow columns that know where their rows came from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,127 +14,111 @@ from nearvote_client.errors import InvalidInputError
 from nearvote_client.tables import match_names
 from nearvote_client.wire import Array
 
-from ..features.cells import Faults, read_number
+from ..features.cells import Faults
 
 BLOCK_BYTES = 4 << 20
 """Enough wide rows for an efficient search."""
-HEAD_ROWS = 100
-"""The header must be among these."""
 _TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
-NO_TEXT = pa.scalar(None, pa.string())
 
 
 @dataclass
 class Block:
+    """Consecutive rows of one file."""
+
     columns: dict[str, Any]
-    """Text is trimmed, and stays text until its use is known. A .npy file has one NumPy matrix, named ""."""
+    """Arrow arrays by name. Text is trimmed, and stays text until its use is known.
+
+    A .npy file has one NumPy matrix instead, named "".
+    """
     lines: Array
+    """(n_rows,) where each row is in its file."""
     faults: Faults = field(default_factory=dict)
     absent: dict[str, list[int]] | None = None
-    """For records, the rows that lack each key."""
+    """For JSON records, the rows that lack each key."""
     n_empty: int = 0
-    """Rows that were skipped, because no cell had anything in it."""
+    """How many rows were skipped, because no cell had anything in it."""
     has_semicolons: bool = False
+    """Whether they separate the cells, which hints that the decimal mark may be a comma."""
     source: str = ""
+    """What an error calls the file."""
     unit: str = "line"
+    """What `lines` counts: "line" or "row"."""
     progress: float = 0.0
+    """The share of the input that has been read, from 0 to 1."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def place(self, row: int) -> str:
+        """Say where a row is, as in "loans.csv, line 7"."""
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
     def select(self, names: Collection[str], required: bool = True) -> dict[str, Any]:
-        """Columns by name, in any letter case. If they are `required`, a record that lacks one gets a fault."""
+        """Return columns by name, in any letter case.
+
+        A column that a table lacks is an error. A key that a JSON record lacks is a null, and if
+        the names are `required` it is also a fault of that row.
+        """
         matched = match_names(names, self.columns)
+        columns = {}
         for name in names:
-            if self.absent is not None:
-                for row in (
-                    (self.absent[matched[name]] if name in matched else range(len(self)))
-                    if required
-                    else ()
-                ):
-                    self.faults.setdefault(
-                        row, f"there is no key {name!r}; to leave it empty, give it a null"
-                    )
-            elif name not in matched:
+            rows_without: Iterable[int]
+            if name in matched:
+                columns[name] = self.columns[matched[name]]
+                rows_without = () if self.absent is None else self.absent[matched[name]]
+            elif self.absent is not None:
+                columns[name] = pa.nulls(len(self), "string")
+                rows_without = range(len(self))
+            else:
                 known = ", ".join(list(self.columns)[:30]) or "no named columns"
                 raise InvalidInputError(f"{self.source} has no column {name!r}; it has {known}")
-        return {
-            name: self.columns[matched[name]] if name in matched else pa.nulls(len(self), "string")
-            for name in names
-        }
+            if required:
+                reason = f"there is no key {name!r}; to leave it empty, give it a null"
+                for row in rows_without:
+                    self.faults.setdefault(row, reason)
+        return columns
 
-    def require_sound(self) -> None:
+    def require_no_faults(self) -> None:
+        """Raise an error that says where the first bad row is, if there is one."""
         if self.faults:
             row, reason = min(self.faults.items())
             raise InvalidInputError(f"{self.place(row)}: {reason}")
 
 
-class Header(NamedTuple):
-    names: list[str]
-    """Empty for a column that is ignored, such as a saved index."""
-    first_row: int
-    """Where the data starts."""
-
-
-def count_expected(row: Sequence[str], expected: Collection[str]) -> int:
-    return len(match_names(expected, row))
-
-
-def find_header(rows: list[list[str]], expected: Collection[str]) -> Header:
-    """The row with most of the `expected` names. With none, a title is known by how few cells it fills."""
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
-        raise ValueError("it is empty")
-    matches = [count_expected(row, expected) for row in rows]
-    are_numbers = [
-        all(read_number(cell.replace(",", ".")) is not None for cell in row if cell) for row in rows
-    ]
-    if any(matches) and not all(map(str.isdecimal, expected)):
-        at = max(
-            range(len(rows)),
-            key=lambda i: (matches[i], filled[i] + (not rows[i][0] if rows[i] else 0)),
-        )
-    else:
-        at = next(
-            i
-            for i, count in enumerate(filled)
-            if count > max(filled) / 2 or (count and are_numbers[i])
-        )
-    header, below = rows[at], rows[at + 1 :]
-    if are_numbers[at] and header == ["0"]:
-        raise ValueError("its first line, 0, could be a header or a value; give the column a name")
-    if are_numbers[at] and list(filter(None, header)) != [str(i) for i in range(filled[at])]:
-        return Header([str(i) for i in range(len(header))], at)  # It has no header.
-    has_data = [any(row[i : i + 1] not in ([], [""]) for row in below) for i in range(len(header))]
-    names = [
-        name or (f"column {i + 1}" if i and has_data[i] else "") for i, name in enumerate(header)
-    ]
-    if len(set(filter(None, names))) < sum(map(bool, names)):
-        raise ValueError(f"it has two columns named {max(filter(None, names), key=names.count)!r}")
-    return Header(names, at + 1)
-
-
 def text_block(names: list[str], cells: list[Any], lines: Array, faults: Faults) -> Block:
-    """Trims the cells, and drops empty rows. With one column, an empty row is a missing value, and stays."""
+    """Make a block from columns of text, with the cells trimmed and the empty rows dropped."""
     columns = [pc.utf8_trim_whitespace(column) for column in cells]
-    is_kept = np.array(reduce(pc.or_, (pc.not_equal(column, "") for column in columns)))
-    is_kept[list(faults)] = True
-    if len(columns) == 1:
-        is_kept[: len(is_kept) - is_kept[::-1].argmax() if is_kept.any() else 0] = True
+    is_kept = _rows_to_keep(columns, faults)
     if not is_kept.all():
-        places = is_kept.cumsum() - 1
-        columns, faults = (
-            [c.filter(is_kept) for c in columns],
-            {int(places[r]): why for r, why in faults.items()},
-        )
-    if len(columns[0]) > 2 and (first := next((c for c in columns if c[-1].as_py()), None)):
-        word = first[-1].as_py()
-        if _TOTAL.fullmatch(word) and pc.index(first, word).as_py() == len(first) - 1:
-            faults[len(first) - 1] = (
-                f"the row starts with {word!r}, so it seems to sum up the others; remove it"
-            )
+        new_numbers = is_kept.cumsum() - 1
+        columns = [column.filter(is_kept) for column in columns]
+        faults = {int(new_numbers[row]): reason for row, reason in faults.items()}
+    faults = faults | _row_of_totals(columns)
     named = {name: column for name, column in zip(names, columns, strict=True) if name}
     return Block(named, lines[is_kept], faults, n_empty=int((~is_kept).sum()))
+
+
+def _rows_to_keep(columns: list[Any], faults: Faults) -> Array:
+    """Return a mask (n_rows,) of the rows that have a value or a fault."""
+    is_filled = (pc.not_equal(column, "") for column in columns)
+    is_kept = np.array(reduce(pc.or_, is_filled))
+    is_kept[list(faults)] = True
+    if len(columns) == 1 and is_kept.any():
+        # With one column, an empty row is a missing value. Only those at the end are dropped.
+        last = np.flatnonzero(is_kept)[-1]
+        is_kept[:last] = True
+    return is_kept
+
+
+def _row_of_totals(columns: list[Any]) -> Faults:
+    """Return a fault for the last row if it alone starts with a word such as "Total"."""
+    last_row = len(columns[0]) - 1
+    if last_row < 2:
+        return {}
+    first_filled = next((column for column in columns if column[-1].as_py()), None)
+    if first_filled is None:
+        return {}
+    word = first_filled[-1].as_py()
+    if not _TOTAL.fullmatch(word) or pc.index(first_filled, word).as_py() != last_row:
+        return {}
+    return {last_row: f"the row starts with {word!r}, so it seems to sum up the others; remove it"}

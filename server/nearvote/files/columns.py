@@ -1,4 +1,8 @@
-"""A block's columns, as what a model takes."""
+"""A block's columns, as what a model takes.
+
+A column's *kind* says how its cells are read: "number", "integer", "boolean", "date", "text", or
+"typed" to keep the type that the file gives them.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,28 +16,33 @@ from nearvote_client.errors import InvalidInputError
 from nearvote_client.tables import Parsed, as_features, match_names
 from nearvote_client.wire import Array, take_rows
 
-from ..features.cells import TRUTH_WORDS
+from ..features.cells import TRUTH_WORDS, Faults
 from .blocks import Block
 from .sources import Sources
 from .spelling import Spelling, is_text, without_nulls
 
-_KIND_OF_ROLE = {
-    "number": "number",
-    "boolean": "boolean",
-    "date": "date",
-    "category": "text",
-    "vector": "typed",
-}
+_KIND_OF_ROLE = frozendict(
+    number="number", boolean="boolean", date="date", category="text", vector="typed"
+)
+
+
+def feature_names(model: ModelInfo) -> list[str]:
+    """Return the names of a model's features. A bare matrix has none."""
+    return [name for name in model.features if name]
 
 
 def feature_kinds(model: ModelInfo, block: Block, others: list[str]) -> dict[str, str]:
-    """A model of a bare matrix takes every column but the `others`, in order."""
-    if "" not in model.features:
-        return {name: _KIND_OF_ROLE[model.roles[name]] for name in model.features}
-    return dict.fromkeys(remaining(block, others), "number")
+    """Return the kind of each column that a model takes.
+
+    A model of a bare matrix takes all the block's columns but the `others`, in order.
+    """
+    if "" in model.features:
+        return dict.fromkeys(remaining(block, others), "number")
+    return {name: _KIND_OF_ROLE[model.roles[name]] for name in model.features}
 
 
 def remaining(block: Block, others: list[str]) -> list[str]:
+    """Return the names of a block's columns, without the `others`."""
     taken = match_names(others, block.columns).values()
     return [name for name in block.columns if name not in taken]
 
@@ -41,7 +50,7 @@ def remaining(block: Block, others: list[str]) -> list[str]:
 def read_features(
     block: Block, spelling: Spelling, kinds: dict[str, str], model: ModelInfo | None
 ) -> Parsed:
-    """The faults are the block's own."""
+    """Read the columns named in `kinds`. The result shares its faults with the block."""
     if "" in block.columns:
         return Parsed(as_features(block.columns[""]).table, block.faults)
     columns = {
@@ -54,21 +63,22 @@ def read_features(
 
 
 def first_queries(sources: Sources, model: ModelInfo, most: int) -> Iterator[tuple[str, Parsed]]:
-    """One row at a time, each with its place in its file."""
-    for block, spelling in sources.blocks(list(filter(None, model.features))):
-        if len(block):
-            queries = read_features(
-                block, spelling, feature_kinds(model, block, list(model.targets)), model
-            )
-            yield from (
-                (block.place(row), parsed_rows(queries, slice(row, row + 1)))
-                for row in range(min(most, len(block)))
-            )
-            if (most := most - len(block)) <= 0:
-                return
+    """Yield up to `most` queries of one row each, with their places in their files."""
+    n_left = most
+    for block, spelling in sources.blocks(feature_names(model)):
+        if not len(block):
+            continue
+        kinds = feature_kinds(model, block, list(model.targets))
+        queries = read_features(block, spelling, kinds, model)
+        for row in range(min(n_left, len(block))):
+            yield block.place(row), parsed_rows(queries, slice(row, row + 1))
+        n_left -= len(block)
+        if n_left <= 0:
+            return
 
 
 def parsed_rows(parsed: Parsed, rows: slice) -> Parsed:
+    """Return some of the rows, with their faults numbered from the first of them."""
     faults = {
         row - rows.start: reason
         for row, reason in parsed.faults.items()
@@ -78,41 +88,55 @@ def parsed_rows(parsed: Parsed, rows: slice) -> Parsed:
 
 
 def convert(cells: Any, kind: str, name: str, block: Block, spelling: Spelling) -> Any:
-    """An Arrow or NumPy array. Cells that do not fit the kind are noted in the block's faults."""
+    """Return a column as an Arrow or NumPy array of this kind.
+
+    Cells that do not fit the kind are noted in the block's faults.
+    """
     try:
-        if kind == "date":
-            return spelling.times(cells, name, block.faults)
-        if kind == "text":
-            return _as_objects(cells if is_text(cells) else cells.cast(pa.string()))
-        if kind == "integer" and is_text(cells):
-            return _integers(without_nulls(cells), name, block)
-        if kind == "boolean" and is_text(cells):
-            positions = pc.index_in(pc.ascii_lower(cells), pa.array(TRUTH_WORDS))
-            cells = pc.coalesce(
-                pa.array([str(int(truth)) for truth in TRUTH_WORDS.values()]).take(positions), cells
-            )
-        if pa.types.is_decimal(cells.type):
-            return cells.cast(pa.string()).cast(pa.float64())
-        return spelling.numbers(cells, name, block.faults) if is_text(cells) else cells
+        return _convert(cells, kind, name, block.faults, spelling)
     except pa.ArrowException:
         raise InvalidInputError(
             f"{block.source}: column {name!r} holds {cells.type}, which cannot be used"
         ) from None
 
 
+def _convert(cells: Any, kind: str, name: str, faults: Faults, spelling: Spelling) -> Any:
+    if kind == "date":
+        return spelling.times(cells, name, faults)
+    if kind == "text":
+        return _as_objects(cells if is_text(cells) else cells.cast(pa.string()))
+    if pa.types.is_decimal(cells.type):
+        # Going through text gives the float that is nearest to the decimal.
+        return cells.cast(pa.string()).cast(pa.float64())
+    if not is_text(cells):
+        return cells
+    if kind == "integer":
+        return _integers(without_nulls(cells), name, faults)
+    if kind == "boolean":
+        cells = _truths_as_digits(cells)
+    return spelling.numbers(cells, name, faults)
+
+
 def _as_objects(text: Any) -> Array:
-    """Equal cells share one string."""
+    """Return Python strings, with None for an empty cell. Equal cells share one string."""
     coded = text.dictionary_encode()
-    words = np.array([*(word or None for word in coded.dictionary.to_pylist()), None], object)
-    return np.asarray(words[np.asarray(coded.indices.fill_null(-1))])
+    words = [word or None for word in coded.dictionary.to_pylist()]
+    positions = np.asarray(coded.indices.fill_null(len(words)))
+    return np.asarray(np.array([*words, None], object)[positions])
 
 
-def _integers(text: Any, name: str, block: Block) -> Any:
+def _truths_as_digits(text: Any) -> Any:
+    """Replace words such as "yes" and "false" with "1" and "0"."""
+    digits = pa.array([str(int(truth)) for truth in TRUTH_WORDS.values()])
+    positions = pc.index_in(pc.ascii_lower(text), pa.array(TRUTH_WORDS))
+    return pc.coalesce(digits.take(positions), text)
+
+
+def _integers(text: Any, name: str, faults: Faults) -> Any:
+    """Read integers without going through floats, which would round long ids."""
     is_integer = pc.match_substring_regex(text, r"^-?\d{1,18}(\.0+)?$").fill_null(True)
     for row in np.flatnonzero(pc.invert(is_integer)).tolist():
-        block.faults.setdefault(
-            row, f"column {name!r} is {text[row].as_py()[:40]!r}, which is not an integer"
-        )
-    return pc.if_else(is_integer, pc.replace_substring_regex(text, r"\.0+$", ""), "0").cast(
-        pa.int64()
-    )
+        word = text[row].as_py()
+        faults.setdefault(row, f"column {name!r} is {word[:40]!r}, which is not an integer")
+    digits = pc.replace_substring_regex(text, r"\.0+$", "")
+    return pc.if_else(is_integer, digits, "0").cast(pa.int64())
