@@ -285,7 +285,7 @@ class AsyncModel:
             queries = (builder.queries(batch, wanted) for batch in readable)
             results = self._transport.query_stream(queries, timeout)
             async with aclosing(results):
-                async for decisions in results:  # noqa: UP028, as asyncio has no `yield from`
+                async for decisions in results:
                     yield decisions
 
     async def predict_stream(
@@ -335,7 +335,7 @@ class AsyncModel:
     ) -> StoredRows:
         """Return stored rows: those with these ids, or a sample, or all."""
         chunks = self._transport.stream("GetRows", self._requests.rows(ids, sample, seed), timeout)
-        return StoredRows.gather([chunk async for chunk in chunks])  # noqa: C416, for asyncio
+        return StoredRows.gather([chunk async for chunk in chunks])
 
     async def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
         """Score settings on the model's rows. It changes nothing: pass the best to `configure`."""

@@ -280,7 +280,7 @@ class Model:
             queries = (builder.queries(batch, wanted) for batch in readable)
             results = self._transport.query_stream(queries, timeout)
             with closing(results):
-                for decisions in results:  # noqa: UP028, as asyncio has no `yield from`
+                for decisions in results:
                     yield decisions
 
     def predict_stream(
@@ -330,7 +330,7 @@ class Model:
     ) -> StoredRows:
         """Return stored rows: those with these ids, or a sample, or all."""
         chunks = self._transport.stream("GetRows", self._requests.rows(ids, sample, seed), timeout)
-        return StoredRows.gather([chunk for chunk in chunks])  # noqa: C416, for asyncio
+        return StoredRows.gather([chunk for chunk in chunks])
 
     def tune(self, *, timeout: float | None = None, **options: Unpack[TuneOptions]) -> Tuning:
         """Score settings on the model's rows. It changes nothing: pass the best to `configure`."""

@@ -134,3 +134,18 @@ def test_health(run, client):
     assert run("health") == "SERVING\n"
     client.server._stop_being_ready()
     assert run("health", exit_code=1) == "NOT_SERVING\n"
+
+
+def test_settings_reach_the_model(run, client, loans):
+    run("configure m --ties nearest --weights gaussian --bandwidth 0.5 --class-weights good=2")
+    info = client.model("m").info()
+    assert (info.ties, info.weights, info.bandwidth) == ("nearest", "gaussian", 0.5)
+    assert info.class_weights == {"good": 2}
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", *NEARVOTE[1:], "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "grpc", "pyarrow"}

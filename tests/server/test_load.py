@@ -222,3 +222,14 @@ def test_metrics_logs_and_draining():
         "draining",
     ]
     assert not any(word in process.log + metrics for word in ("Sesame", "Hushhush"))
+
+
+def test_distances_wait_for_their_turn_in_the_bulk_lane(client, gate):
+    model = client.fit("m", ROWS, ROWS[:, 0])
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(model.predict, ROWS)
+        eventually(lambda: gate.seen, "the bulk search")
+        matrix = pool.submit(model.distances, ROWS[:2])
+        eventually(lambda: sample(client, "nearvote_waiting_calls", lane="bulk") == 1, "queued")
+        gate.set()
+    assert np.array_equal(matrix.result(), np.sqrt(reference.keys(ROWS, ROWS[:2])))
