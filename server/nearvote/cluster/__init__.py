@@ -1,7 +1,8 @@
 """Models that are sharded over the workers of a Dask cluster.
 
-The front server keeps each row's id, targets and attributes, takes the writes, and votes. The values of
-its large segments are on the workers, which read them from the model's log.
+The *front* is the server that clients call. It keeps each row's id, targets and attributes, takes
+the writes, and votes. The values of its large segments are on the workers, which read them from the
+model's log.
 
 actor.py     the actor on each worker, which holds shards and searches them
 workers.py   which workers are alive, and calls to them

@@ -11,40 +11,48 @@ import distributed
 from nearvote_kernels.parallel import N_THREADS
 
 _LOOPBACK = "127.0.0.1"
-_CONFIG: dict[str, Any] = {
-    # Dask always opens an HTTP port, and no certificate guards it. So it gets no pages.
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-}
+_CONFIG = frozendict[str, Any](
+    {
+        # Dask always opens an HTTP port, and no certificate guards it. So it gets no pages.
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+    }
+)
 
 
 @contextmanager
 def local_cluster(devices: list[str]) -> Iterator[Any]:
-    """One worker process for each device. They are restarted if they die, and end with this process."""
+    """Run a cluster with one worker process for each device.
+
+    A worker is restarted if it dies, and ends with this process.
+    """
     logging.getLogger("distributed").setLevel(logging.WARNING)
     security = distributed.Security.temporary()  # type: ignore[no-untyped-call]
-    common = {
+    network = {
         "host": _LOOPBACK,
         "protocol": "tls",
         "security": security,
         "dashboard_address": f"{_LOOPBACK}:0",
     }
-    threads = str(max(1, N_THREADS // len(devices)))
+    n_threads = max(1, N_THREADS // len(devices))
     workers = {
-        number: {
-            "cls": distributed.Nanny,
-            "options": common
-            | {"env": {"CUDA_VISIBLE_DEVICES": device, "NEARVOTE_THREADS": threads}}
-            | {"nthreads": 2, "memory_limit": 0, "silence_logs": logging.WARNING},
-        }
+        number: {"cls": distributed.Nanny, "options": network | _worker_options(device, n_threads)}
         for number, device in enumerate(devices)
     }
-    scheduler = {"cls": distributed.Scheduler, "options": common | {"port": 0, "dashboard": False}}
-    with (
-        dask.config.set(_CONFIG),
-        distributed.SpecCluster(
+    scheduler = {"cls": distributed.Scheduler, "options": network | {"port": 0, "dashboard": False}}
+    with dask.config.set(_CONFIG):
+        cluster = distributed.SpecCluster(  # type: ignore[no-untyped-call]
             workers, scheduler, security=security, silence_logs=logging.WARNING
-        ) as cluster,  # type: ignore[no-untyped-call]
-    ):
-        yield cluster
+        )
+        with cluster:
+            yield cluster
+
+
+def _worker_options(device: str, n_search_threads: int) -> dict[str, Any]:
+    return {
+        "env": {"CUDA_VISIBLE_DEVICES": device, "NEARVOTE_THREADS": str(n_search_threads)},
+        "nthreads": 2,
+        "memory_limit": 0,  # The actor has a budget of its own.
+        "silence_logs": logging.WARNING,
+    }
