@@ -6,23 +6,33 @@ from typing import Any
 
 import numpy as np
 
+from nearvote_client.wire import Array
+
 from ..features.encoder import Geometry
 
-_METRICS = {
-    name: name for name in ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming")
-}
-_METRICS |= {
-    "l2": "euclidean",
-    "seuclidean": "euclidean",
-    "sqeuclidean": "euclidean",
-    "p": "minkowski",
-}
-_METRICS |= {"l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
-_EXTRAS = {"minkowski": {"p", "w"}, "p": {"p", "w"}, "seuclidean": {"V"}}
+_METRICS = frozendict(
+    euclidean="euclidean",
+    l2="euclidean",
+    seuclidean="euclidean",
+    sqeuclidean="euclidean",
+    manhattan="manhattan",
+    l1="manhattan",
+    cityblock="manhattan",
+    chebyshev="chebyshev",
+    infinity="chebyshev",
+    minkowski="minkowski",
+    p="minkowski",
+    cosine="cosine",
+    hamming="hamming",
+)
+"""Our metric for each of scikit-learn's names."""
+_METRIC_PARAMS = frozendict(minkowski=("p", "w"), p=("p", "w"), seuclidean=("V",))
+"""What `metric_params` may hold."""
 _ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
 
 def check_count(n_neighbors: Any) -> int:
+    """Return `n_neighbors` as an int, if it is a whole number of 1 or more."""
     if not isinstance(n_neighbors, Integral):
         raise TypeError(f"n_neighbors must be an integer, not {n_neighbors!r}")
     if int(n_neighbors) < 1:
@@ -31,35 +41,48 @@ def check_count(n_neighbors: Any) -> int:
 
 
 def geometry_of(parameters: dict[str, Any], n_features: int) -> Geometry:
-    metric, extras, p = parameters["metric"], parameters["metric_params"] or {}, parameters["p"]
+    """Return the geometry that gives the distances that an estimator's `parameters` ask for."""
     if parameters["algorithm"] not in _ALGORITHMS:
         raise ValueError(f"algorithm has no effect, but must be one of {', '.join(_ALGORITHMS)}")
-    if not isinstance(metric, str) or metric not in _METRICS:
+    name = parameters["metric"]
+    if not isinstance(name, str) or name not in _METRICS:
         raise ValueError(
-            f"nearvote has no metric {metric!r}; choose one of {', '.join(sorted(_METRICS))}"
+            f"nearvote has no metric {name!r}; choose one of {', '.join(sorted(_METRICS))}"
         )
-    for name in extras.keys() - _EXTRAS.get(metric, set()):
-        raise ValueError(f"the metric {metric!r} takes no {name!r} in metric_params")
-    if "p" in extras and p is not None:
+    metric = _METRICS[name]
+    metric_params = parameters["metric_params"] or {}
+    for key in metric_params:
+        if key not in _METRIC_PARAMS.get(name, ()):
+            raise ValueError(f"the metric {name!r} takes no {key!r} in metric_params")
+
+    if "p" in metric_params and parameters["p"] is not None:
         warnings.warn(
             "p is also in metric_params, and that one is used", SyntaxWarning, stacklevel=4
         )
-    p = extras.get("p", p) if _METRICS[metric] == "minkowski" else 2
-    if not isinstance(p, Real):
-        raise ValueError(f"p must be a number, not {p!r}")
-    given: Any = extras.get("V" if metric == "seuclidean" else "w")
-    if metric != "seuclidean" and extras.get("w") is None:
-        return Geometry(_METRICS[metric], float(p), "none")
+    given_p = metric_params.get("p", parameters["p"]) if metric == "minkowski" else 2
+    if not isinstance(given_p, Real):
+        raise ValueError(f"p must be a number, not {given_p!r}")
+    p = float(given_p)
+
+    if name == "seuclidean":
+        # Σ (x − q)² / V is Σ ((x − q) / √V)².
+        with np.errstate(divide="ignore"):
+            factors = 1 / _roots(metric_params.get("V"), p, n_features)
+    elif metric_params.get("w") is not None:
+        # Σ w |x − q|^p is Σ |(x − q) w^(1/p)|^p.
+        factors = _roots(metric_params["w"], p, n_features)
+    else:
+        return Geometry(metric, p, scale="none")
+    weights = {str(column): factor for column, factor in enumerate(factors)}
+    return Geometry(metric, p, scale="none", feature_weights=weights)
+
+
+def _roots(given: Any, p: float, n_features: int) -> Array:
+    """Return the p-th roots (n_features,) of w or V. Even if p is infinite, that of 0 is 0."""
     if np.shape(given) != (n_features,) or not (np.asarray(given) >= 0).all():
         raise ValueError(
-            f"w, or for seuclidean V, must be in metric_params, with {n_features} numbers of 0 or more"
+            "w, or for seuclidean V, must be in metric_params,"
+            f" with {n_features} numbers of 0 or more"
         )
     with np.errstate(divide="ignore"):
-        factors = np.where(np.asarray(given) > 0, np.float_power(given, 1 / float(p)), 0)
-        factors = 1 / factors if metric == "seuclidean" else factors
-    return Geometry(
-        _METRICS[metric],
-        float(p),
-        "none",
-        feature_weights={str(i): f for i, f in enumerate(factors)},
-    )
+        return np.where(np.asarray(given) > 0, np.float_power(given, 1 / p), 0)
