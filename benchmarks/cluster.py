@@ -53,7 +53,8 @@ def front_memory(n_values: int) -> float:
             seen.append(held())
 
     with served("--devices", "0,1", threads=2) as client:
-        seen, done = [], threading.Event()
+        seen = []
+        done = threading.Event()
         threading.Thread(target=watch).start()
         try:
             fitted(client, _ROWS, n_values).predict(np.zeros((100, n_values)))
@@ -100,7 +101,8 @@ def main() -> None:
                 verdict(gain >= 1.7),
             ]
         )
-    small, large = front_memory(64), front_memory(640)
+    small = front_memory(64)
+    large = front_memory(640)
     result = f"{small:.0f} MB, {large:.0f} MB"
     lines.append(
         [

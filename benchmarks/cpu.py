@@ -20,7 +20,8 @@ from .timing import markdown_table, race, readable, seconds
 from .truth import Truth
 from .workloads import Workload
 
-LOCAL, REMOTE = "in process", "gRPC"
+LOCAL = "in process"
+REMOTE = "gRPC"
 
 
 @dataclass
@@ -73,7 +74,8 @@ def contenders(peers: dict[str, Search], probe: np.ndarray) -> dict[str, Search]
 def measure(
     workload: Workload, rows: np.ndarray, queries: np.ndarray, backend: Backend, client: Client
 ) -> Result:
-    k, space = workload.k, Space(metric_named(workload.metric), np.ones(rows.shape[1]))
+    k = workload.k
+    space = Space(metric_named(workload.metric), np.ones(rows.shape[1]))
     index = backend.build(Rows(rows), space)
     model = client.fit(
         "m", rows, np.zeros(len(rows), bool), metric=workload.metric, k=k, replace=True
@@ -86,10 +88,8 @@ def measure(
         space.distances(found.keys)
         return found.rows
 
-    ours, peers = (
-        {LOCAL: local, REMOTE: lambda batch: model.kneighbors(batch)[1]},
-        build_peers(rows, k, workload.metric),
-    )
+    ours = {LOCAL: local, REMOTE: lambda batch: model.kneighbors(batch)[1]}
+    peers = build_peers(rows, k, workload.metric)
     answers = {}
     in_bulk = {
         name: lambda batch, name=name, search=search: answers.update({name: search(batch)})
@@ -113,7 +113,8 @@ def measure(
 
 def fit_figures(backend: Backend) -> str:
     rows, queries = workloads.gaussian(1_000_000, 128, 2000)
-    space, flat = Space(metric_named("euclidean"), np.ones(128)), faiss.IndexFlatL2(128)
+    space = Space(metric_named("euclidean"), np.ones(128))
+    flat = faiss.IndexFlatL2(128)
     flat.add(rows)
     times = race(
         {"fit": lambda _: backend.build(Rows(rows), space), "faiss": lambda q: flat.search(q, 10)},
@@ -143,9 +144,11 @@ def fit_figures(backend: Backend) -> str:
 
 def tables(results: list[Result]) -> str:
     speed = ["Fastest peer, a query", "nearvote", "Speed-up", "Through gRPC", "Target"]
-    bulk, single = [], []
+    bulk = []
+    single = []
     for result in results:
-        name, (bulk_target, single_target) = result.workload.name, result.targets()
+        name = result.workload.name
+        (bulk_target, single_target) = result.targets()
         name += " (not tuned on)" * (result.workload.group == workloads.UNTUNED)
         peers = ", ".join(
             f"{peer} {count}" for peer, count in result.wrong.items() if peer not in (LOCAL, REMOTE)
@@ -169,11 +172,11 @@ def tables(results: list[Result]) -> str:
     text = "**In bulk**\n\n" + markdown_table(
         ["Data", *speed, "Rows verified", "Wrong", "Peers' wrong"], bulk
     )
-    if wide := [
-        result.bulk.speedup() for result in results if result.workload.group == workloads.WIDE
-    ]:
+    wide = [result.bulk.speedup() for result in results if result.workload.group == workloads.WIDE]
+    if wide:
         mean = statistics.geometric_mean(wide)
-        text += f"\n\nThe geometric mean of the first {len(wide)} is {mean:.1f}×; the target of 3× is {verdict(mean >= 3)}."
+        text += f"\n\nThe geometric mean of the first {len(wide)} is {mean:.1f}×;"
+        text += f" the target of 3× is {verdict(mean >= 3)}."
     return text + "\n\n**One row at a time**\n\n" + markdown_table(["Data", *speed], single)
 
 
@@ -202,7 +205,8 @@ def draw(results: list[Result]) -> None:
 
 
 def main(wanted: list[str]) -> None:
-    backend, results = open_backend("cpu"), []
+    backend = open_backend("cpu")
+    results = []
     with (
         server_process("--in-memory", "--backend", "cpu") as server,
         Client(server.address) as client,
@@ -213,9 +217,11 @@ def main(wanted: list[str]) -> None:
             if (data := workload.load()) is None:
                 print(f"{workload.name}: not installed")
                 continue
-            results.append(result := measure(workload, *data, backend, client))
+            result = measure(workload, *data, backend, client)
+            results.append(result)
             print(
-                f"{workload.name}: {result.bulk.speedup():.1f}× in bulk, {result.single.speedup():.1f}× for one row",
+                f"{workload.name}: {result.bulk.speedup():.1f}× in bulk,",
+                f"{result.single.speedup():.1f}× for one row",
                 flush=True,
             )
     text = f"Backend: {backend.description}. Faiss {faiss.__version__}.\n\n{tables(results)}"

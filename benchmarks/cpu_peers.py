@@ -19,7 +19,8 @@ def build_peers(rows: np.ndarray, k: int, metric: str) -> dict[str, Search]:
             values / np.linalg.norm(values, axis=1, keepdims=True) if metric == "cosine" else values
         )
 
-    rows, power = prepared(rows), 1 if metric == "manhattan" else 2
+    rows = prepared(rows)
+    power = 1 if metric == "manhattan" else 2
     kinds = {
         "euclidean": faiss.METRIC_L2,
         "cosine": faiss.METRIC_INNER_PRODUCT,
@@ -31,11 +32,9 @@ def build_peers(rows: np.ndarray, k: int, metric: str) -> dict[str, Search]:
     brute = NearestNeighbors(n_neighbors=k, algorithm="brute", p=power).fit(rows)
 
     def with_blas(queries: np.ndarray) -> np.ndarray:
-        """By default Faiss keeps BLAS for batches of 128,000 values, though it can win below that."""
-        default, faiss.cvar.distance_compute_blas_threshold = (
-            faiss.cvar.distance_compute_blas_threshold,
-            1,
-        )
+        """Faiss keeps BLAS for batches of 128,000 values, though it can win below that."""
+        default = faiss.cvar.distance_compute_blas_threshold
+        faiss.cvar.distance_compute_blas_threshold = 1
         found = flat.search(prepared(queries), k)[1]
         faiss.cvar.distance_compute_blas_threshold = default
         return found

@@ -1,4 +1,7 @@
-"""A fit and 10,000 predictions, beside scikit-learn's: `python -m benchmarks.estimators [PART OF A NAME]`."""
+"""A fit and 10,000 predictions, beside scikit-learn's.
+
+Run it with `python -m benchmarks.estimators [PART OF A NAME]`.
+"""
 
 import statistics
 import sys
@@ -14,7 +17,8 @@ from .timing import markdown_table, readable, seconds
 from .workloads import skewed
 
 _SIZES = (1000, 1_000_000, 10_000_000)
-CLASSIFIER, REGRESSOR = "KNeighborsClassifier", "KNeighborsRegressor"
+CLASSIFIER = "KNeighborsClassifier"
+REGRESSOR = "KNeighborsRegressor"
 CASES = {
     # name: (columns, estimator, method, options)
     "Classify, 6 columns": (6, CLASSIFIER, "predict", {}),
@@ -44,8 +48,9 @@ CASES = {
 def fit_and_predict(
     estimator: object, method: str, rows: np.ndarray, y: np.ndarray, queries: np.ndarray
 ) -> float:
-    """Seconds. Predictions that would take minutes are timed on the first of the queries, and scaled."""
-    fit, size = seconds(lambda: estimator.fit(rows, y)), len(queries) if len(rows) <= 1000 else 160
+    """Return the seconds. Predictions that would take minutes are timed on a part, and scaled."""
+    fit = seconds(lambda: estimator.fit(rows, y))
+    size = len(queries) if len(rows) <= 1000 else 160
     while (
         taken := seconds(lambda n=size: getattr(estimator, method)(queries[:n]))
     ) < 2 and size < len(queries):

@@ -1,4 +1,7 @@
-"""Every feature through every remote interface, on a durable server: `python -m benchmarks.interfaces [ROWS ...]`."""
+"""Every feature through every remote interface, on a durable server.
+
+Run it with `python -m benchmarks.interfaces [ROWS ...]`.
+"""
 
 import asyncio
 import statistics
@@ -21,8 +24,11 @@ from .report import publish
 from .timing import markdown_table, readable, seconds
 from .workloads import skewed
 
-_N_VALUES, _N_QUERIES, _K = 6, 10_000, 10
-BUILD, SEARCH = "Bare index build", "Bare search of 10,000 rows"
+_N_VALUES = 6
+_N_QUERIES = 10_000
+_K = 10
+BUILD = "Bare index build"
+SEARCH = "Bare search of 10,000 rows"
 Timings = Iterator[tuple[str, float, str | None]]
 """(What, seconds, the bare operation to compare it with.)"""
 
@@ -37,14 +43,16 @@ def typical(call: Callable[[], object]) -> float:
 
 
 def bare(rows: np.ndarray, queries: np.ndarray) -> Timings:
-    backend, space = open_backend("cpu"), Space(metric_named("euclidean"), np.ones(_N_VALUES))
+    backend = open_backend("cpu")
+    space = Space(metric_named("euclidean"), np.ones(_N_VALUES))
     yield BUILD, typical(lambda: backend.build(Rows(rows), space)), None
     index = backend.build(Rows(rows), space)
     yield SEARCH, typical(lambda: index.search(Queries(queries), _K)), None
 
 
 def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) -> Timings:
-    n_rows, labels = len(rows), np.digitize(rows[:, 0], [-1, 1])
+    n_rows = len(rows)
+    labels = np.digitize(rows[:, 0], [-1, 1])
     attributes = {
         "tenant": np.arange(n_rows) % 50,
         "day": np.arange(n_rows) * 1000 // n_rows,
@@ -55,7 +63,8 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
         typical(lambda: client.fit("m", rows, labels, k=_K, attributes=attributes, replace=True)),
         BUILD,
     )
-    model, each = client.model("m"), np.arange(_N_QUERIES)
+    model = client.model("m")
+    each = np.arange(_N_QUERIES)
     calls = {
         "Predict": lambda: model.predict(queries),
         "Predict as a stream of ten": lambda: list(model.predict_stream(np.split(queries, 10))),
@@ -94,7 +103,8 @@ def through_the_client(client: Client, rows: np.ndarray, queries: np.ndarray) ->
 def other_interfaces(address: str, folder: Path, queries: np.ndarray) -> Timings:
     async def awaited() -> float:
         async with AsyncClient(address) as client:
-            model, times = await client.model("m"), []
+            model = await client.model("m")
+            times = []
             for _ in range(5):
                 start = time.perf_counter()
                 await model.predict(queries)
@@ -125,11 +135,9 @@ def mixed(client: Client, rows: np.ndarray, queries: np.ndarray) -> Timings:
             "kind": words[(values[:, 5] > 0) * 1],
         }
 
-    past, new, labels = (
-        table(rows),
-        table(queries),
-        np.array(["no", "yes"], object)[(rows[:, 0] > 0) * 1],
-    )
+    past = table(rows)
+    new = table(queries)
+    labels = np.array(["no", "yes"], object)[(rows[:, 0] > 0) * 1]
     yield (
         "Fit a mixed table with text labels",
         typical(lambda: client.fit("t", past, labels, k=_K, replace=True)),
@@ -177,7 +185,8 @@ def main(sizes: list[int]) -> None:
         ("nearvote --help", [*NEARVOTE[1:], "--help"]),
         ("import nearvote_client", ["-c", "import nearvote_client"]),
     ):
-        text += f"\n\n`{name}` takes {readable(typical(lambda c=code: subprocess.check_output([sys.executable, *c])))}."
+        taken = typical(lambda code=code: subprocess.check_output([sys.executable, *code]))
+        text += f"\n\n`{name}` takes {readable(taken)}."
     if not sizes:
         publish("interfaces", text)
     print(text)

@@ -1,4 +1,7 @@
-"""Durable writes and restarts, through gRPC: `python -m benchmarks.live [MILLIONS OF ROWS]`. Linux only."""
+"""Durable writes and restarts, through gRPC.
+
+Run it on Linux with `python -m benchmarks.live [MILLIONS OF ROWS]`.
+"""
 
 import re
 import sys
@@ -32,7 +35,8 @@ def memory(process: object) -> tuple[int, int]:
 
 
 def repeat(call: Callable[[], object], duration: float, interval: float = 0) -> list[float]:
-    deadline, times = time.perf_counter() + duration, []
+    deadline = time.perf_counter() + duration
+    times = []
     while time.perf_counter() < deadline:
         times.append(seconds(call))
         time.sleep(max(0, interval - times[-1]))
@@ -71,7 +75,8 @@ def while_serving(model: Model, n_rows: int, queries: np.ndarray) -> list[list[s
         writer = pool.submit(repeat, upsert, 15, 1 / _STEADY_WRITES)
         busy = np.quantile(repeat(lambda: model.predict(queries[0]), 15), 0.99)
         one_write = np.median(writer.result())
-    alone, together = write_rate(upsert, 1), write_rate(upsert, 32)
+    alone = write_rate(upsert, 1)
+    together = write_rate(upsert, 32)
     return [
         [
             "One-row upsert, alone and beside queries",
@@ -116,7 +121,8 @@ def main(millions: int) -> None:
             before = model.kneighbors(queries[:20])
         start = time.perf_counter()
         with server_process(*options) as server, Client(server.address) as client:
-            ready, limit = time.perf_counter() - start, 5 * millions
+            ready = time.perf_counter() - start
+            limit = 5 * millions
             lines.append(
                 ["Restart to ready", readable(ready), f"{limit} s", verdict(ready <= limit)]
             )

@@ -1,4 +1,4 @@
-"""What users build today for a raw table: scikit-learn's impute, one-hot, scale and kNN pipeline."""
+"""What users build today for a raw table: scikit-learn's impute, one-hot, scale and kNN steps."""
 
 import numpy as np
 import pandas as pd
@@ -30,10 +30,8 @@ def customers(n_rows: int, seed: int) -> pd.DataFrame:
     score = table["n0"] * table["n1"] + table["n2"] + generator.standard_normal(n_rows) / 2
     for size in (2, 4, 7, 12):
         codes = generator.zipf(1.5, n_rows) % size
-        table[f"c{size}"], score = (
-            np.array([f"kind {i}" for i in range(size)], object)[codes],
-            score + codes % 2 - 0.5,
-        )
+        table[f"c{size}"] = np.array([f"kind {i}" for i in range(size)], object)[codes]
+        score = score + codes % 2 - 0.5
     for name in ("n3", "c4"):
         table[name] = table[name].mask(generator.random(n_rows) < 0.02)
     return table.assign(outcome=np.where(score > 0, "stays", "leaves"))

@@ -1,4 +1,7 @@
-"""The peer that users write today: grpcio around a flat Faiss index. It speaks enough of the same protocol."""
+"""The peer that users write today: grpcio around a flat Faiss index.
+
+It speaks enough of the same protocol.
+"""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +16,20 @@ from nearvote_client.wire import read_array, write_table
 
 from .workloads import gaussian
 
-K, N_CLASSES = 10, 10
+K = 10
+N_CLASSES = 10
 
 
 def labelled_rows(n_rows: int, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(rows, labels, queries)."""
+    """Return the rows, their labels, and some queries."""
     rows, queries = gaussian(n_rows, n_values, 4000)
     return rows, np.arange(n_rows) % N_CLASSES, queries
 
 
 class Plain(NearVoteServicer):
     def __init__(self, rows: np.ndarray, labels: np.ndarray) -> None:
-        self._index, self._labels = faiss.IndexFlatL2(rows.shape[1]), labels
+        self._index = faiss.IndexFlatL2(rows.shape[1])
+        self._labels = labels
         self._index.add(rows)
 
     def Predict(self, query: pb.Query, context: object) -> pb.Answer:

@@ -1,4 +1,7 @@
-"""From CSV files to scored Parquet, by the command line: `python -m benchmarks.scoring`. Linux only."""
+"""From CSV files to scored Parquet, by the command line.
+
+Run it on Linux with `python -m benchmarks.scoring`.
+"""
 
 import os
 import subprocess
@@ -17,7 +20,8 @@ from .report import publish, verdict
 from .timing import markdown_table, readable, seconds
 from .workloads import gaussian
 
-_TRAINING_ROWS, _SCORED_ROWS = 100_000, 1_000_000
+_TRAINING_ROWS = 100_000
+_SCORED_ROWS = 1_000_000
 
 
 def command(line: str) -> tuple[float, int]:
@@ -46,7 +50,8 @@ def fastest_algorithm(past: pd.DataFrame, new: pd.DataFrame) -> str:
 
 
 def against_the_pipeline() -> list[list[str]]:
-    past, new = customers(_TRAINING_ROWS, 0), customers(_SCORED_ROWS, 1).drop(columns="outcome")
+    past = customers(_TRAINING_ROWS, 0)
+    new = customers(_SCORED_ROWS, 1).drop(columns="outcome")
     past.to_csv("past.csv", index=False)
     new.to_csv("new.csv", index=False)
     algorithm = fastest_algorithm(past, new)
@@ -70,10 +75,8 @@ def against_the_pipeline() -> list[list[str]]:
         header, _, body = Path("new.csv").read_bytes().partition(b"\n")
         large.writelines([header, b"\n", *[body] * 10])
     _, large_peak = command("score m large.csv --output ours.parquet")
-    ratio, times = (
-        peer / (fit + score),
-        f"{readable(fit)} + {readable(score)} against {readable(peer)} ({algorithm})",
-    )
+    ratio = peer / (fit + score)
+    times = f"{readable(fit)} + {readable(score)} against {readable(peer)} ({algorithm})"
     return [
         [
             "Fit 100,000 mixed rows and score a million, against scikit-learn",

@@ -91,7 +91,8 @@ def seconds_until_idle(process: subprocess.Popen) -> float:
 
     start = time.perf_counter()
     while True:
-        before, since = busy_seconds(), time.perf_counter()
+        before = busy_seconds()
+        since = time.perf_counter()
         time.sleep(0.2)
         if busy_seconds() - before < 0.03:
             return since - start
@@ -108,12 +109,16 @@ def overloaded(
             for callers in (32, 128)
         )
         tally = run(server, requests, Load(6, 256, timeout=0.2))
-        idle, summary = seconds_until_idle(process), tally.summary()
-        share, late = summary["calls_per_second"] / peak, tally.errors["DEADLINE_EXCEEDED"]
-        result = f"{share:.0%} of peak in time; {tally.errors['RESOURCE_EXHAUSTED']:,} refused, {late:,} late"
-        result += f", errors in {summary['error_p50_ms']:.0f} ms at p50" if tally.failed else ""
+        idle = seconds_until_idle(process)
+        summary = tally.summary()
+        share = summary["calls_per_second"] / peak
+        late = tally.errors["DEADLINE_EXCEEDED"]
+        result = f"{share:.0%} of peak in time;"
+        result += f" {tally.errors['RESOURCE_EXHAUSTED']:,} refused, {late:,} late"
+        if tally.failed:
+            result += f", errors in {summary['error_p50_ms']:.0f} ms at p50"
         is_met = share >= 0.7 and late < 0.05 * summary["calls"]
-        name = f"256 callers of {n_rows} row{'s' * (n_rows > 1)}, 200 ms deadline"
+        name = f"256 callers of {n_rows} row{'s' if n_rows > 1 else ''}, 200 ms deadline"
         lines += [
             [name, result, "70%, and under 5% late", verdict(is_met)],
             ["Idle after it", f"{idle:.1f} s", "1 s", verdict(idle <= 1)],
@@ -134,17 +139,17 @@ def beside_bulk(server: Connection, model: Model, queries: np.ndarray) -> list[s
 
 
 def main() -> None:
-    compared, stressed, agreed = [], [], []
+    compared = []
+    stressed = []
+    agreed = []
     for shape, targets in TARGETS.items():
         rows, labels, queries = labelled_rows(*shape)
         with (
             server_process("--in-memory", "--backend", "cpu") as process,
             Client(process.address) as client,
         ):
-            model, ours = (
-                client.fit("m", rows, labels, k=K),
-                Connection(process.address, retry=False),
-            )
+            model = client.fit("m", rows, labels, k=K)
+            ours = Connection(process.address, retry=False)
             with plain_server(shape) as peer:
                 agreed.append(agreement(peer, model, queries))
                 compared += [
@@ -160,9 +165,8 @@ def main() -> None:
         ["Data", "Load", "grpcio and Faiss", "nearvote", "Speed-up", "Target"], compared
     )
     text += f"\n\nThe two agree on {min(agreed):.1%} of 500 predictions.\n\n"
-    publish(
-        "serving", text := text + markdown_table(["1M × 128", "Result", "Target", ""], stressed)
-    )
+    text += markdown_table(["1M × 128", "Result", "Target", ""], stressed)
+    publish("serving", text)
     print(text)
 
 

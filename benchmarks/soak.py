@@ -1,4 +1,7 @@
-"""Mixed reads, writes, cancels and bad input, with every answer checked: `python -m benchmarks.soak [MINUTES]`."""
+"""Mixed reads, writes, cancels and bad input, with every answer checked.
+
+Run it with `python -m benchmarks.soak [MINUTES]`.
+"""
 
 import sys
 import tempfile
@@ -19,7 +22,10 @@ from .live import memory
 from .report import publish, verdict
 from .workloads import gaussian
 
-_N_ROWS, _N_VALUES, _OWN_ROWS, _K = 50_000, 24, 2000, 7
+_N_ROWS = 50_000
+_N_VALUES = 24
+_OWN_ROWS = 2000
+_K = 7
 ROWS, QUERIES = gaussian(_N_ROWS, _N_VALUES, 600)
 Step = Callable[[np.random.Generator], None]
 
@@ -28,10 +34,8 @@ def reader(model: Model, most_rows: int) -> Step:
     truth = reference.nearest(reference.keys(ROWS, QUERIES), _K)[1]
 
     def read(chance: np.random.Generator) -> None:
-        which, k = (
-            chance.integers(len(QUERIES), size=chance.integers(most_rows) + 1),
-            int(chance.integers(_K)) + 1,
-        )
+        which = chance.integers(len(QUERIES), size=chance.integers(most_rows) + 1)
+        k = int(chance.integers(_K)) + 1
         assert np.array_equal(
             model.kneighbors(QUERIES[which], k, where={"owner": 0})[1], truth[which, :k]
         )
@@ -41,11 +45,13 @@ def reader(model: Model, most_rows: int) -> Step:
 
 def writer(model: Model, owner: int) -> Step:
     """It keeps a copy of its own rows, and reads them back after each write."""
-    rows, is_live = np.zeros((_OWN_ROWS, _N_VALUES), np.float32), np.zeros(_OWN_ROWS, bool)
+    rows = np.zeros((_OWN_ROWS, _N_VALUES), np.float32)
+    is_live = np.zeros(_OWN_ROWS, bool)
 
     def write(chance: np.random.Generator) -> None:
         own = chance.choice(_OWN_ROWS, chance.integers(1, 200), replace=False)
-        ids, is_live[own] = own + owner * _N_ROWS, chance.random() < 0.7
+        ids = own + owner * _N_ROWS
+        is_live[own] = chance.random() < 0.7
         if is_live[own[0]]:
             rows[own] = chance.standard_normal((len(own), _N_VALUES))
             model.upsert(rows[own], own % 3, ids, attributes={"owner": [owner] * len(own)})
@@ -113,7 +119,8 @@ def main(minutes: float) -> None:
         )
         steps = [reader(model, 4), reader(model, 400), writer(model, 1), writer(model, 2)]
         steps += [canceller(model), blunderer(model)]
-        end, held = time.monotonic() + 60 * minutes, []
+        end = time.monotonic() + 60 * minutes
+        held = []
         with ThreadPoolExecutor(len(steps)) as pool:
             outcomes = pool.map(keep_going, range(len(steps)), steps)
             for _ in range(100):
@@ -122,9 +129,11 @@ def main(minutes: float) -> None:
             list(outcomes)
     fifths = np.median(np.reshape(held, (5, -1)), axis=1)
     done = ", ".join(f"{count:,} {name}s" for name, count in sorted(counts.items()))
-    text = f"In {minutes:g} minutes: {done}, and no wrong answer.\nResident memory in each fifth of the run was"
+    text = f"In {minutes:g} minutes: {done}, and no wrong answer.\n"
+    text += "Resident memory in each fifth of the run was"
     text += f" {', '.join(f'{each:.0f}' for each in fifths)} MB."
-    text += f" The target, under 10% of growth after the first, is {verdict(fifths[-1] < 1.1 * fifths[1])}."
+    is_steady = fifths[-1] < 1.1 * fifths[1]
+    text += f" The target, under 10% of growth after the first, is {verdict(is_steady)}."
     publish("soak", text)
     print(text)
 

@@ -109,7 +109,11 @@ def skewed(n_rows: int, n_values: int, n_queries: int) -> Split:
     return values[:n_rows], values[n_rows:]
 
 
-WIDE, NARROW, MANHATTAN, CORNERS, UNTUNED = "wide", "narrow", "manhattan", "corners", "untuned"
+WIDE = "wide"
+NARROW = "narrow"
+MANHATTAN = "manhattan"
+CORNERS = "corners"
+UNTUNED = "untuned"
 ON_CPU = (
     Workload("Gaussian 1M × 16", WIDE, lambda: gaussian(1_000_000, 16, 2000)),
     Workload("Gaussian 1M × 128", WIDE, lambda: gaussian(1_000_000, 128, 1000)),

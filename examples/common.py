@@ -13,23 +13,27 @@ SERVER = os.environ.get("NEARVOTE_SERVER", "127.0.0.1:50051")
 
 
 def compare(predicted, X, y, X_test, y_test, regress=False):
-    """`X` and `X_test` hold numbers. Exits with an error unless `predicted` beats the trivial baseline."""
+    """Print the scores, and exit unless `predicted` beats the baseline. The rows hold numbers."""
     if regress:
-        name, score, sign = "mean absolute error", mean_absolute_error, -1
-        trivial, linear = DummyRegressor(strategy="median"), LinearRegression()
+        name = "mean absolute error"
+        score = mean_absolute_error
+        sign = -1
+        trivial = DummyRegressor(strategy="median")
+        linear = LinearRegression()
     else:
-        name, score, sign = "balanced accuracy", balanced_accuracy_score, 1
-        trivial, linear = (
-            DummyClassifier(),
-            LogisticRegression(class_weight="balanced", max_iter=1000),
-        )
+        name = "balanced accuracy"
+        score = balanced_accuracy_score
+        sign = 1
+        trivial = DummyClassifier()
+        linear = LogisticRegression(class_weight="balanced", max_iter=1000)
     rivals = (
         make_pipeline(StandardScaler(), model).fit(X, y).predict(X_test)
         for model in (trivial, linear)
     )
     ours, baseline, by_line = (score(y_test, guesses) for guesses in (predicted, *rivals))
     print(
-        f"{name}: nearvote {ours:,.3f}, linear model {by_line:,.3f}, trivial baseline {baseline:,.3f}"
+        f"{name}: nearvote {ours:,.3f}, linear model {by_line:,.3f},",
+        f"trivial baseline {baseline:,.3f}",
     )
     if sign * ours <= sign * baseline:
         sys.exit("the baseline was not beaten")

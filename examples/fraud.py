@@ -15,9 +15,11 @@ with Client(SERVER) as client:
     model = client.fit("fraud", X, y, k=25, class_weights="balanced", replace=True)
     for class_weights in ("none", "balanced"):
         flagged = model.predict(X_test, class_weights=class_weights)
-        caught, false_alarms = flagged[y_test].mean(), flagged[~y_test].mean()
+        caught = flagged[y_test].mean()
+        false_alarms = flagged[~y_test].mean()
         print(
-            f"class weights {class_weights}: catches {caught:.0%} of fraud, and flags {false_alarms:.1%} of the rest"
+            f"class weights {class_weights}: catches {caught:.0%} of fraud,",
+            f"and flags {false_alarms:.1%} of the rest",
         )
 
 compare(flagged, X, y, X_test, y_test)

@@ -6,7 +6,8 @@ from common import SERVER, compare
 
 from nearvote_client import Client
 
-random, n = np.random.default_rng(0), 12_000
+random = np.random.default_rng(0)
+n = 12_000
 loans = pd.DataFrame(
     {
         "income": random.lognormal(10.8, 0.4, n).round(-2),
@@ -23,7 +24,8 @@ risk = (
 )
 outcome = pd.Series(np.where(risk > 2.5, "refused", "granted"), name="decision")
 loans.loc[random.random(n) < 0.05, "years_employed"] = None
-past, new = loans[:10_000], loans[10_000:]
+past = loans[:10_000]
+new = loans[10_000:]
 
 with Client(SERVER) as client:
     model = client.fit(

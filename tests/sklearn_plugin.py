@@ -1,4 +1,7 @@
-"""A pytest plugin that runs scikit-learn's own neighbours tests on our estimators, and skips the known differences."""
+"""A pytest plugin that runs scikit-learn's own neighbours tests on our estimators.
+
+It skips the known differences.
+"""
 
 import re
 
@@ -24,8 +27,12 @@ DIFFERENCES = {
     # docs/scikit-learn.md lists these. Each is matched against "test name: error".
     "other metrics": r"nearvote has no metric|test_nan_euclidean_support",
     "p below 1": r"minkowski needs p from 1|test_neighbors_minkowski_semimetric_algo_warn",
-    "no trees to refuse anything": r"(test_neighbors_metrics|test_predict_sparse_ball_kd_tree).*DID NOT RAISE",
-    "ties go to the earlier row": r"test_k_and_radius_neighbors_duplicates.*\[2, 0\]: 0 .ACTUAL., 1 .DESIRED.",
+    "no trees to refuse anything": (
+        r"(test_neighbors_metrics|test_predict_sparse_ball_kd_tree).*DID NOT RAISE"
+    ),
+    "ties go to the earlier row": (
+        r"test_k_and_radius_neighbors_duplicates.*\[2, 0\]: 0 .ACTUAL., 1 .DESIRED."
+    ),
     "private attributes": r"no attribute '_fit_method'",
     "a tree as X": r"test_unsupervised_inputs.*Expected 2D array",
 }

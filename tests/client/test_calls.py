@@ -177,7 +177,8 @@ def test_bad_input_names_its_cause_and_changes_nothing(client, call, message):
 
 
 def test_deadlines_and_dead_servers(client):
-    model, never = client.fit("m", X, Y), threading.Event()
+    model = client.fit("m", X, Y)
+    never = threading.Event()
     with pytest.raises(DeadlineError):
         list(model.predict_stream((X for _ in range(2) if never.wait(1) or True), timeout=0.05))
     with serving() as other:
@@ -201,7 +202,8 @@ def test_the_async_client(client):
                 == 1
             )
             await model.configure(k=2, weights="distance")
-            twin, large = client.model("m"), np.tile(X, (10_000, 1))
+            twin = client.model("m")
+            large = np.tile(X, (10_000, 1))
             assert (await model.info(), await connected.models()) == (twin.info(), client.models())
             assert np.array_equal(await model.classes, ["a", "b", "c"])
             for method in ("predict", "predict_proba", "kneighbors", "distances"):

@@ -34,7 +34,8 @@ def load(client, capsys, tmp_path, monkeypatch):
 )
 def test_it_counts_the_calls_that_the_server_saw(load, client, line):
     code, figures = load(f"{line} --json")
-    rows, n_processes = (70 if "--rows" in line else 1), (2 if "--processes" in line else 1)
+    rows = 70 if "--rows" in line else 1
+    n_processes = 2 if "--processes" in line else 1
     searched = client.server.metrics.registry.get_sample_value("nearvote_searched_rows_total")
     assert (code, figures["errors"], searched) == (
         0,
@@ -56,7 +57,8 @@ def test_at_a_fixed_rate_waiting_to_be_sent_counts(load, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["", "--stream"])
 def test_errors_are_counted_by_code(load, monkeypatch, mode):
-    search, allowed = Snapshot.search, [1]
+    search = Snapshot.search
+    allowed = [1]
 
     def failing(*arguments):
         if not (allowed and allowed.pop()):
@@ -84,7 +86,8 @@ def test_queries_from_files(load, tmp_path):
 
 
 def test_percentiles_are_within_one_percent():
-    tally, latencies = Tally(1), np.random.default_rng(0).lognormal(-5, 1, 20_000)
+    tally = Tally(1)
+    latencies = np.random.default_rng(0).lognormal(-5, 1, 20_000)
     for latency in latencies:
         tally.count(latency)
     for level in (50, 99, 99.9):

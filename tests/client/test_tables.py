@@ -77,7 +77,10 @@ def test_a_malformed_array_is_refused(kind, shape, content):
 
 
 def test_the_client_is_thin():
-    code = "import sys, nearvote_client; print(*{name.split('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    code = (
+        "import sys, nearvote_client;"
+        "print(*{name.split('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    )
     loaded = subprocess.check_output(
         [sys.executable, "-c", code], text=True, env=environment()
     ).split()

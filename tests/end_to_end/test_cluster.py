@@ -62,7 +62,8 @@ def table_of(seed, n_rows):
 
 def story(client, **options):
     """Everything that a model can be asked, before and after writes."""
-    labels, queries = np.random.default_rng(1).choice(list("abc"), 1500), table_of(2, 70)
+    labels = np.random.default_rng(1).choice(list("abc"), 1500)
+    queries = table_of(2, 70)
     model = client.fit(
         "m",
         table_of(0, 1500),
@@ -157,20 +158,17 @@ def test_a_bad_row_is_named_and_leaves_nothing(cluster, tmp_path):
 
 def test_a_killed_and_a_paused_worker_cause_no_wrong_answer_and_no_lost_row(cluster, tmp_path):
     generator = np.random.default_rng(0)
-    rows, queries = (
-        generator.integers(5, size=(3000, 14)).astype("f4"),
-        generator.integers(5, size=(20, 14)),
-    )
-    versions, stopping = {1: (rows.copy(), np.ones(3000, bool))}, threading.Event()
+    rows = generator.integers(5, size=(3000, 14)).astype("f4")
+    queries = generator.integers(5, size=(20, 14))
+    versions = {1: (rows.copy(), np.ones(3000, bool))}
+    stopping = threading.Event()
 
     def write():
         is_live = np.ones(3000, bool)
         while not stopping.wait(0.05):
             ids = generator.choice(3000, 5, replace=False)
-            is_live[ids], rows[ids] = (
-                generator.random() < 0.8,
-                queries[generator.integers(20, size=5)],
-            )
+            is_live[ids] = generator.random() < 0.8
+            rows[ids] = queries[generator.integers(20, size=5)]
             receipt = (
                 model.upsert(rows[ids], ids % 3, ids) if is_live[ids[0]] else model.delete(ids)
             )
@@ -190,7 +188,8 @@ def test_a_killed_and_a_paused_worker_cause_no_wrong_answer_and_no_lost_row(clus
         eventually(lambda: len(answers) > n_answers + 20, "more answers")
 
     with sharded(cluster, tmp_path, patience=3) as front, ThreadPoolExecutor(2) as pool:
-        model, answers = front.fit("m", rows, np.arange(3000) % 3, k=7), []
+        model = front.fit("m", rows, np.arange(3000) % 3, k=7)
+        answers = []
         killed, paused, _ = [(n.worker_address, n.pid) for n in cluster.workers.values()]
         jobs = pool.submit(write), pool.submit(read)
         try:
@@ -249,7 +248,8 @@ def test_one_two_and_three_shards_agree_and_none_is_unavailable(
     cluster, client, tmp_path, monkeypatch, exact_repr
 ):
     """It takes the cluster apart, so it is the last to use it."""
-    expected, queries = story(client), table_of(4, 30)
+    expected = story(client)
+    queries = table_of(4, 30)
     for n_workers in (3, 2, 1):
         cluster.scale(n_workers)
         eventually(lambda n=n_workers: len(cluster.scheduler.workers) == n, "scaling")

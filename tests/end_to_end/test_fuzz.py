@@ -1,4 +1,7 @@
-"""Valid requests, spoiled at random, must get an answer or a clean refusal. `FUZZ_ROUNDS` sets how many."""
+"""Valid requests, spoiled at random, must get an answer or a clean refusal.
+
+`FUZZ_ROUNDS` sets how many.
+"""
 
 import contextlib
 import datetime
@@ -20,7 +23,8 @@ from nearvote_client.v1 import service_pb2 as pb
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 250))
 DAYS = [datetime.date(2024, 1, 1 + i) for i in range(12)]
 X = {"n": np.arange(12) / 2, "c": list("abc") * 4, "v": np.arange(24.0).reshape(12, 2), "d": DAYS}
-Y, ATTRIBUTES = {"kind": list("xy") * 6, "amount": np.arange(12) / 3}, {"day": np.arange(12)}
+Y = {"kind": list("xy") * 6, "amount": np.arange(12) / 3}
+ATTRIBUTES = {"day": np.arange(12)}
 ODD = {
     int: [0, 1, -1, 2, 3, 5, 6, 12, 24, 2**20, 2**31, 2**62, -(2**63)],
     float: [0, -1, 0.5, 1e308, 1e-320, math.inf, math.nan],
@@ -46,17 +50,15 @@ ODD = {
 
 
 def seeds(model):
-    build, batch = (
-        requests.ModelRequests(model.info()),
-        [(X, Y, np.arange(12), ATTRIBUTES, np.ones(12))],
-    )
+    build = requests.ModelRequests(model.info())
+    batch = [(X, Y, np.arange(12), ATTRIBUTES, np.ones(12))]
     fit = next(requests.fit("other", batch, {"replace": True, "feature_weights": {"n": 2}, "k": 3}))
     plain = pb.Query(model="m", with_neighbors=True, with_probabilities=True, coverage=0.5)
     plain.rows.add().fields.update({"n": 1, "c": "a", "v": [1, 2], "d": "2024-01-01"})
     infer = oip.ModelInferRequest(model_name="m", raw_input_contents=[bytes(80)])
     infer.inputs.add(name="x", datatype="FP64", shape=[2, 5])
     distances = pb.DistancesRequest()
-    for part in build.distances(*build.table(X), [1, 2]):
+    for part in build.distances(X, [1, 2]):
         distances.MergeFrom(part)
     return {
         "Fit": [fit],
@@ -141,7 +143,9 @@ def spoiled(seed, chance):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_spoiled_requests_are_refused_cleanly(client, caplog):
     model = client.fit("m", X, Y, attributes=ATTRIBUTES, row_weights=np.ones(12))
-    chance, codes, unclean = random.Random(0), Counter(), set()
+    chance = random.Random(0)
+    codes = Counter()
+    unclean = set()
     with grpc.insecure_channel(client.server.address) as channel:
         for method, messages in seeds(model).items():
             client.fit("m", X, Y, attributes=ATTRIBUTES, row_weights=np.ones(12), replace=True)

@@ -20,7 +20,8 @@ from tests.commands import run_command
 from tests.conftest import serving
 
 KEYS = {scope: f"{scope}-0123456789abcdef" for scope in ("predict", "read", "write", "all")}
-ROWS, AMOUNTS = [[float(i)] for i in range(30)], [i + 0.5 for i in range(30)]
+ROWS = [[float(i)] for i in range(30)]
+AMOUNTS = [i + 0.5 for i in range(30)]
 NEEDS = {
     "predict": (lambda m: m.predict(ROWS), {"predict"}),
     "stream": (lambda m: list(m.predict_stream([ROWS])), {"predict"}),
@@ -145,5 +146,6 @@ def test_tls(tmp_path, is_mutual):
         assert is_admitted(ca="ca", client_cert="other-cert", client_key="other-key") != is_mutual
         assert is_admitted(ca="ca", client_cert="cert", client_key="key")
         run_command(
-            f"models --server {address} --ca {tmp_path}/ca --client-cert {tmp_path}/cert --client-key {tmp_path}/key"
+            f"models --server {address} --ca {tmp_path}/ca"
+            f" --client-cert {tmp_path}/cert --client-key {tmp_path}/key"
         )

@@ -32,7 +32,8 @@ def brute_force(values, targets, k, weighting="uniform", allowed=None):
     for keys, rows in zip(
         *reference.nearest(reference.keys(values, values), k, allowed), strict=True
     ):
-        near, votes = targets[rows[rows >= 0]], Counter()
+        near = targets[rows[rows >= 0]]
+        votes = Counter()
         weights = weights_of(np.sqrt(keys[rows >= 0]), weighting) if len(near) else []
         for label, weight in zip(near, weights, strict=True):
             votes[label] += weight
@@ -98,7 +99,8 @@ def test_tuning_sees_live_rows_on_every_backend(any_client):
 @pytest.mark.parametrize("method", ["folds", "group", "past", "training"])
 def test_other_ways_to_validate(any_client, method):
     values, labels = with_duplicates(2)
-    shop, day = np.array(list("abcd"))[np.arange(60) % 4], np.arange(60) // 3 / 2
+    shop = np.array(list("abcd"))[np.arange(60) % 4]
+    day = np.arange(60) // 3 / 2
     model = any_client.fit("m", values, labels, attributes={"shop": shop, "day": day})
     folds = scrambled(np.arange(60), 1) % 2
     option, allowed = {
@@ -117,10 +119,8 @@ def test_other_ways_to_validate(any_client, method):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_class_scores_are_scikit_learns(client, n_classes):
-    (values, labels), (new, truth) = (
-        with_duplicates(3, 200, n_classes),
-        with_duplicates(4, 150, n_classes),
-    )
+    (values, labels) = with_duplicates(3, 200, n_classes)
+    (new, truth) = with_duplicates(4, 150, n_classes)
     model = client.fit(
         "m",
         values,
@@ -130,11 +130,9 @@ def test_class_scores_are_scikit_learns(client, n_classes):
         class_weights="balanced",
         row_weights=1 + values[:, 1],
     )
-    predicted, shares, rarer = (
-        model.predict(new),
-        model.predict_proba(new),
-        np.bincount(truth).argmin(),
-    )
+    predicted = model.predict(new)
+    shares = model.predict_proba(new)
+    rarer = np.bincount(truth).argmin()
 
     def scores(predicted, shares):
         return {
@@ -151,7 +149,8 @@ def test_class_scores_are_scikit_learns(client, n_classes):
             "log_loss": metrics.log_loss(truth, shares),
         }
 
-    result, priors = model.evaluate(held_out=(new, truth)), np.bincount(labels) / 200
+    result = model.evaluate(held_out=(new, truth))
+    priors = np.bincount(labels) / 200
     assert result.scores == pytest.approx(
         scores(predicted, shares), abs=1e-3 * (n_classes == 2) + 1e-12
     )
@@ -171,10 +170,8 @@ def test_regression_scores_and_residuals(client):
     values = np.arange(40.0)
     targets = np.where(values == 20, 500.5, values + np.sin(values))
     model = client.fit("m", values, targets, k=4, aggregate="median")
-    result, predicted = (
-        model.evaluate(held_out=(values + 0.2, targets)),
-        model.predict(values + 0.2),
-    )
+    result = model.evaluate(held_out=(values + 0.2, targets))
+    predicted = model.predict(values + 0.2)
     expected = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
     assert list(result.scores.values()) == pytest.approx(
         [score(targets, predicted) for score in expected]
@@ -232,10 +229,8 @@ def test_metrics_and_scalings_are_searched_and_can_be_applied(client):
         "home": generator.choice(["a", "b"], 200),
     }
     model = client.fit("m", table, table["signal"] > 0.5, scale="none")
-    report, held = (
-        model.tune(k=[3], metrics=["euclidean", "chebyshev"], scales=["none", "minmax"]),
-        model.info().bytes,
-    )
+    report = model.tune(k=[3], metrics=["euclidean", "chebyshev"], scales=["none", "minmax"])
+    held = model.info().bytes
     assert (len(report.trials), report.best.scale, client.info().memory_used_bytes) == (
         4,
         "minmax",
@@ -264,7 +259,8 @@ def test_k_by_rule(client):
 
 @pytest.mark.needs_server
 def test_a_long_job_reports_progress_and_stops_when_cancelled(client):
-    model, shares = client.fit("m", *with_duplicates(6, 50_000)), []
+    model = client.fit("m", *with_duplicates(6, 50_000))
+    shares = []
     searched = client.server.metrics.searched._value.get
 
     def give_up(share):

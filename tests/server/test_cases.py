@@ -92,7 +92,8 @@ def test_cosine_of_a_zero_vector(any_client):
 
 @pytest.mark.parametrize("bad", [np.nan, None, np.inf, 1e300])
 def test_a_bad_row_fails_alone(any_client, bad):
-    model, queries = fit(any_client, [0, 9], ["A", "B"]), [[1], [bad], [8]]
+    model = fit(any_client, [0, 9], ["A", "B"])
+    queries = [[1], [bad], [8]]
     decisions = model.decide(queries)
     assert (list(decisions.errors), decisions.predictions.tolist()) == ([1], ["A", "", "B"])
     with pytest.raises(RowError, match="row 1: column 0 is"):

@@ -101,7 +101,7 @@ def test_a_radius_finds_every_row_within_it(n_rows, radius, is_own):
 
 
 class OnADevice:
-    """As CuPy's arrays do, it gives its values up only through DLPack, and only if asked for them on the host."""
+    """Like a CuPy array, it gives its values only through DLPack, and only to the host."""
 
     def __init__(self, values):
         self._values = values
@@ -116,7 +116,9 @@ class OnADevice:
 
 
 def test_dlpack_and_a_copy_of_the_input():
-    rows, amounts = ROWS.copy(), ROWS[:, 0].copy()
+    rows = ROWS.copy()
+    amounts = ROWS[:, 0].copy()
     model = KNeighborsRegressor(1, backend="faiss").fit(OnADevice(rows), OnADevice(amounts))
-    rows[:], amounts[:] = 0, 0
+    rows[:] = 0
+    amounts[:] = 0
     assert model.score(OnADevice(ROWS), OnADevice(ROWS[:, 0])) == 1

@@ -187,7 +187,8 @@ def test_intervals_and_sets_cover(client, coverage):
         weights="gaussian",
     )
     decisions = model.decide(values[3000:], coverage=coverage)
-    (low, high), is_noisy = decisions.intervals.T, values[3000:, 1] > 0.5
+    (low, high) = decisions.intervals.T
+    is_noisy = values[3000:, 1] > 0.5
     assert np.mean((low <= amounts[3000:]) & (amounts[3000:] <= high)) == pytest.approx(
         coverage, abs=0.02
     )
@@ -206,9 +207,10 @@ def test_calibration_follows_the_data(client):
     def width():
         return np.ptp(model.predict_interval([0.01]))
 
-    first, far = width(), np.flatnonzero(values > 0.5)
+    first = width()
+    far = np.flatnonzero(values > 0.5)
     model.upsert(values[far[:90]], 99 * generator.standard_normal(90), ids=far[:90])
-    # The query's own neighbours are as they were, so only a new calibration can change its interval.
+    # The query's neighbours are as they were, so only a new calibration can change its interval.
     eventually(lambda: width() > 1.5 * first, "a refresh in the background")
     second = width()
     model.upsert(values[far], 999 * generator.standard_normal(len(far)), ids=far)

@@ -1,4 +1,7 @@
-"""Files as people really save them give the clean file's result, or a message that names the line and the cause."""
+"""Files as people really save them.
+
+Each gives the clean file's result, or a message that names the line and the cause.
+"""
 
 import csv
 import datetime

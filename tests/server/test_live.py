@@ -29,7 +29,9 @@ SEEDS = st.integers(0, 2**32)
 class LiveModel(RuleBasedStateMachine):
     def __init__(self, backend):
         super().__init__()
-        self.backend, self.folder, self.stack = backend, tempfile.mkdtemp(), ExitStack()
+        self.backend = backend
+        self.folder = tempfile.mkdtemp()
+        self.stack = ExitStack()
         self.rows = {}  # A dict keeps a replaced key in its place, as the model does.
         self.client = self.stack.enter_context(serving(backend, self.folder))
 
@@ -49,7 +51,8 @@ class LiveModel(RuleBasedStateMachine):
         seed=SEEDS, width=st.sampled_from([2, 12]), name_of=st.sampled_from([int, "'{}\"".format])
     )
     def fit(self, seed, width, name_of):
-        self.width, self.name_of = width, name_of
+        self.width = width
+        self.name_of = name_of
         values, labels, ids = self.draw(seed, 400)
         self.model = self.client.fit("m", values.astype(np.float32), labels, ids=ids, k=1)
 
@@ -90,7 +93,8 @@ class LiveModel(RuleBasedStateMachine):
         if not self.rows:
             return
         values, labels = map(np.array, zip(*self.rows.values(), strict=True))
-        queries, k = np.random.default_rng(0).integers(-2, 3, (3, self.width)), min(7, len(values))
+        queries = np.random.default_rng(0).integers(-2, 3, (3, self.width))
+        k = min(7, len(values))
         assert list(self.model.classes) == sorted(set(labels))
         for where, allowed in ((None, True), ({"label": Not("class 0")}, labels != "class 0")):
             keys, rows = reference.nearest(reference.keys(values, queries), k, allowed)
@@ -115,8 +119,10 @@ def test_a_write_leaves_the_matrix_alone(client):
 
 
 def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
-    model, build = client.fit("m", np.arange(1000.0), ["old"] * 1000, k=1), SegmentBuilder.build
-    merging, written = threading.Event(), threading.Event()
+    model = client.fit("m", np.arange(1000.0), ["old"] * 1000, k=1)
+    build = SegmentBuilder.build
+    merging = threading.Event()
+    written = threading.Event()
 
     def slow_build(*arguments):
         if threading.current_thread().name == "nearvote-upkeep":
@@ -139,7 +145,8 @@ def test_writes_during_a_merge_are_not_lost(client, monkeypatch):
 
 def test_waiting_writers_share_a_commit_and_a_bad_one_fails_alone(client):
     model = client.fit("m", [0.0], ["first"], k=1)
-    inner, release = client.server.registry.get("m"), threading.Event()
+    inner = client.server.registry.get("m")
+    release = threading.Event()
     inner.save = lambda _: release.wait(60)
     with ThreadPoolExecutor(12) as pool:
         blocker = pool.submit(model.delete, [99])
@@ -160,7 +167,8 @@ def test_waiting_writers_share_a_commit_and_a_bad_one_fails_alone(client):
 
 
 def test_a_batch_in_many_chunks_sees_one_version(client):
-    model, stop = client.fit("m", [0.0], [0.5], k=1), threading.Event()
+    model = client.fit("m", [0.0], [0.5], k=1)
+    stop = threading.Event()
 
     def write():
         for value in range(5000):

@@ -1,4 +1,7 @@
-"""Batching, fairness, overload and draining. A gate holds searches up, so that nothing here depends on speed."""
+"""Batching, fairness, overload and draining.
+
+A gate holds searches up, so that nothing here depends on speed.
+"""
 
 import json
 import signal
@@ -31,7 +34,8 @@ ROWS = np.random.default_rng(0).standard_normal((300, 3))
 @pytest.fixture
 def gate(monkeypatch):
     """Searches wait until it is set. `seen` has each one's (rows in the model, queries)."""
-    opened, search = threading.Event(), Snapshot.search
+    opened = threading.Event()
+    search = Snapshot.search
     opened.seen = []
 
     def held(snapshot, queries, *arguments):
@@ -63,7 +67,8 @@ def queue_up(client, gate, pool, calls):
 
 def test_calls_with_different_options_share_a_search_and_a_bad_one_fails_alone(client, gate):
     model = client.fit("m", ROWS, ROWS[:, 0] > 0, attributes={"odd": np.arange(300) % 2})
-    queries, keys = ROWS[:4] + 0.1, reference.keys(ROWS, ROWS[:4] + 0.1)
+    queries = ROWS[:4] + 0.1
+    keys = reference.keys(ROWS, ROWS[:4] + 0.1)
     calls = [
         lambda: model.predict(queries[0]),
         lambda: model.kneighbors(queries[0], 3)[1].tolist(),
@@ -171,7 +176,8 @@ def test_streams_are_limited_and_idle_ones_end(monkeypatch):
 
 def test_a_call_outlasts_a_short_outage_unless_told_not_to(client, monkeypatch):
     client.fit("m", ROWS, ROWS[:, 0])
-    get, failures = client.server.registry.get, [1, 1, 1]
+    get = client.server.registry.get
+    failures = [1, 1, 1]
 
     def unsteady(name):
         if failures and failures.pop():
@@ -207,7 +213,8 @@ def test_metrics_logs_and_draining():
                 except UnavailableError:
                     return True
 
-            started, stream = threading.Event(), model.predict_stream(batches())
+            started = threading.Event()
+            stream = model.predict_stream(batches())
             first = next(stream)
             started.set()
             assert np.concatenate([first, *stream]).tolist() == ["b", "a"]

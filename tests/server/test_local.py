@@ -286,6 +286,7 @@ model = client.model("b")
 if not os.fork():
     attempt(lambda: model.predict([0, 0, 0]))
     client.close()
+    del client, model
     os._exit(0)
 os.wait()
 attempt(lambda: nearvote.open(sys.argv[1], "faiss"))

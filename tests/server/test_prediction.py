@@ -15,17 +15,16 @@ from nearvote_client import InvalidInputError, Not, Range
 pytestmark = pytest.mark.every_handle
 
 RNG = np.random.default_rng(0)
-X, Q = (
-    RNG.standard_normal((600, 4)) * [1, 10, 100, 0.1] + 3,
-    RNG.standard_normal((50, 4)) * [1, 10, 100, 0.1],
-)
+X = RNG.standard_normal((600, 4)) * [1, 10, 100, 0.1] + 3
+Q = RNG.standard_normal((50, 4)) * [1, 10, 100, 0.1]
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "chebyshev", "minkowski"])
 @pytest.mark.parametrize("n_classes", [3, 200])
 def test_agrees_with_scikit_learn(client, metric, weights, n_classes):
-    labels, amounts = np.arange(600) * 7 % n_classes - 1, np.sin(X[:, :2])
+    labels = np.arange(600) * 7 % n_classes - 1
+    amounts = np.sin(X[:, :2])
     options = {"metric": metric, "weights": weights, "p": 3}
     peer = KNeighborsClassifier(6, **options).fit(X, labels)
     model = client.fit("classes", X, labels, k=6, task="classify", **options)

@@ -108,9 +108,11 @@ def test_a_job_stops_within_a_slice_of_its_end_and_frees_the_lane():
 def test_a_unary_call_past_the_byte_limit_is_refused_unless_it_is_alone():
     lane = Simulation().lane
     context = RequestContext()
-    with lane.room_for(bulk.MAX_BULK_BYTES - 1, context), lane.room_for(1, context):
-        with pytest.raises(ResourceError, match="large calls"), lane.room_for(1, context):
-            pass
+    with ExitStack() as calls:
+        calls.enter_context(lane.room_for(bulk.MAX_BULK_BYTES - 1, context))
+        calls.enter_context(lane.room_for(1, context))
+        with pytest.raises(ResourceError, match="large calls"):
+            calls.enter_context(lane.room_for(1, context))
     with pytest.raises(ZeroDivisionError), lane.room_for(2 * bulk.MAX_BULK_BYTES, context):
         raise ZeroDivisionError
     with lane.room_for(bulk.MAX_BULK_BYTES, context):

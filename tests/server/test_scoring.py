@@ -58,17 +58,15 @@ def test_formats_and_extra_columns(run, model, output):
     Path("in.csv").write_text("+note,x,home\n=cmd|' /C calc'!A0,0,rent\n-2.5e3,9,own\n")
     run(f"score m in.csv --output {output} --keep-all --probabilities --neighbors")
     if output.endswith(("parquet", "jsonl")):
-        table, mark = (
+        table = (
             pd.read_parquet(output)
             if "parquet" in output
-            else pd.read_json(output, lines=True, dtype=False),
-            "",
+            else pd.read_json(output, lines=True, dtype=False)
         )
+        mark = ""
     else:
-        table, mark = (
-            pd.read_csv(output, sep="\t" if "tsv" in output else ",", dtype={"x": str}),
-            "'",
-        )
+        table = pd.read_csv(output, sep="\t" if "tsv" in output else ",", dtype={"x": str})
+        mark = "'"
     assert table.drop(columns=["flags", "error"]).to_dict("list") == {
         f"{mark}+note": [f"{mark}=cmd|' /C calc'!A0", "-2.5e3"],
         "x": ["0", "9"],
@@ -127,7 +125,8 @@ def test_an_interrupted_job_resumes_unless_something_has_changed(run, model, mon
         model.upsert({"x": [1], "home": ["rent"]}, ["new"], ids=["r"])
     report = run("score m in.csv --output out.csv --id n" + " --k 2" * (change == "options"))
     assert ("before an interruption" in report) == (change is None)
-    queries, scored = pd.read_csv("in.csv"), pd.read_csv("out.csv", dtype={"prediction": str})
+    queries = pd.read_csv("in.csv")
+    scored = pd.read_csv("out.csv", dtype={"prediction": str})
     assert scored["n"].equals(queries["n"])
     assert (
         scored["prediction"].str.lstrip("'").tolist()
@@ -162,10 +161,8 @@ def test_a_job_outlasts_a_killed_server_and_its_own_death(tmp_path, monkeypatch)
             eventually(n_parts, "a part was scored")
             job.kill()
         assert not Path("out.parquet").exists()
-        earlier, job = (
-            n_parts(),
-            subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True),
-        )
+        earlier = n_parts()
+        job = subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True)
         eventually(lambda: n_parts() > earlier, "the job carried on")
         server.kill()
     assert job.poll() is None

@@ -21,7 +21,8 @@ from tests.conftest import serving
 
 pytestmark = pytest.mark.every_handle
 
-JAN, JUNE = datetime.date(2024, 1, 1), datetime.date(2024, 6, 1)
+JAN = datetime.date(2024, 1, 1)
+JUNE = datetime.date(2024, 6, 1)
 PAST = {
     "age": [30, 50, None, 40],
     "home": ["rent", "own", "rent", None],
@@ -49,10 +50,8 @@ def flagged(table):
     ids=["dict", "records", "pandas", "nullable pandas", "polars", "arrow"],
 )
 def test_every_kind_of_table_gives_the_same_model(client, table):
-    model, plain = (
-        client.fit("m", table, list("ABCD"), k=1),
-        client.fit("plain", PAST, list("ABCD")),
-    )
+    model = client.fit("m", table, list("ABCD"), k=1)
+    plain = client.fit("plain", PAST, list("ABCD"))
     assert list(model.info().roles.values()) == ["number", "category", "date", "boolean", "vector"]
     assert np.array_equal(model.distances(table), plain.distances(PAST))
     decisions = model.decide(table)

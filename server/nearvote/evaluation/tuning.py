@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from nearvote_client.errors import InvalidInputError
+from nearvote_client.reports import Trial
 from nearvote_client.wire import TEXT, Array, Table
 
 from ..features.encoder import Geometry
@@ -34,15 +34,6 @@ class Grid:
     metrics: Sequence[str] = ()
     scales: Sequence[str] = ()
     scoring: str = ""
-
-
-class _Trial(NamedTuple):
-    k: int
-    weights: str
-    metric: str
-    scale: str
-    score: float
-    error: float
 
 
 def tune(
@@ -93,7 +84,7 @@ def tune(
             for k, outcome in zip(ks, by_k, strict=True):
                 figures = scoring.with_error(truth.values[scored], outcome[scored])
                 trials.append(
-                    _Trial(k, weighting.weights, geometry.metric, geometry.scale, *figures)
+                    Trial(k, weighting.weights, geometry.metric, geometry.scale, *figures)
                 )
     charge.release()
 
@@ -146,9 +137,9 @@ def _as_index(rows: Array) -> slice | Array:
     return rows if has_gaps else slice(rows[0], rows[-1] + 1)
 
 
-def _as_table(trials: list[_Trial]) -> Table:
+def _as_table(trials: list[Trial]) -> Table:
     table = {}
-    for name, cells in zip(_Trial._fields, zip(*trials, strict=True), strict=True):
+    for name, cells in zip(Trial._fields, zip(*trials, strict=True), strict=True):
         table[name] = np.array(cells, TEXT if isinstance(cells[0], str) else None)
     return table
 
