@@ -41,7 +41,10 @@ def open(data_dir: str | os.PathLike[str] | None = None, backend: str = "auto") 
     client is closed. A stored model is loaded when it is first named. With None they are in memory.
     `backend` is "auto", "cuda", "cpu" or "faiss".
     """
-    location = None if data_dir is None else os.fspath(data_dir)
+    location = None
+    if data_dir is not None:
+        location = os.fspath(data_dir)
+        os.environ.setdefault("LANCE_LOG", "error")  # It would warn of each dataset that it makes.
     registry = Registry.open(
         location, lambda _: SegmentBuilder(open_backend(backend)), on_demand=True
     )

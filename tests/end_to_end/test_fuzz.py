@@ -49,6 +49,10 @@ ODD = {
 }
 
 
+def first_message(batch):
+    return next(iter(batch))
+
+
 def seeds(model):
     build = requests.ModelRequests(model.info())
     batch = [(X, Y, np.arange(12), ATTRIBUTES, np.ones(12))]
@@ -67,18 +71,18 @@ def seeds(model):
         "Configure": [build.configure(None, {"k": 3, "scale": "robust"})],
         "Predict": [
             plain,
-            next(
+            first_message(
                 build.queries(
                     X, {"k": 3, "explain": "", "where": {"day": Range(at_most=7)}, "radius": 9}
                 )
             ),
-            next(
+            first_message(
                 build.queries(
                     Stored([1, 2]), {"quantiles": [0.5], "novelty": True, "class_weights": {"x": 2}}
                 )
             ),
         ],
-        "NeighborsStream": [next(build.queries(X, {"k": 2}))],
+        "NeighborsStream": [first_message(build.queries(X, {"k": 2}))],
         "Distances": [distances],
         "GetRows": [build.rows([1], 0, 0), build.rows(None, 3, 1)],
         "Tune": [next(build.tune({"k": [1, 2], "folds": 3, "metrics": ["manhattan"]}))],
