@@ -15,6 +15,8 @@ from nearvote_client.arrays import as_array
 from nearvote_client.v1 import data_pb2
 from tests.processes import environment
 
+pytestmark = pytest.mark.every_handle
+
 COLUMNS = {"age": [30, 60], "income": [60.0, 30.0]}
 RECORDS = [{"age": 30, "income": 60.0}, {"age": 60, "income": 30.0}]
 
@@ -75,7 +77,10 @@ def test_a_malformed_array_is_refused(kind, shape, content):
 
 
 def test_the_client_is_thin():
-    code = "import sys, nearvote_client; print(*{name.split('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    code = (
+        "import sys, nearvote_client;"
+        "print(*{name.split('.')[0] for name in sys.modules} - sys.stdlib_module_names)"
+    )
     loaded = subprocess.check_output(
         [sys.executable, "-c", code], text=True, env=environment()
     ).split()

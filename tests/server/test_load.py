@@ -1,4 +1,7 @@
-"""Batching, fairness, overload and draining. A gate holds searches up, so that nothing here depends on speed."""
+"""Batching, fairness, overload and draining.
+
+A gate holds searches up, so that nothing here depends on speed.
+"""
 
 import json
 import signal
@@ -10,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nearvote.model.snapshot import Snapshot
-from nearvote.service import batcher, handling
+from nearvote.frontends import grpc_handlers
+from nearvote.scheduler import interactive
+from nearvote.snapshot.snapshot import Snapshot
 from nearvote_client import (
     Client,
     InvalidInputError,
@@ -30,7 +34,8 @@ ROWS = np.random.default_rng(0).standard_normal((300, 3))
 @pytest.fixture
 def gate(monkeypatch):
     """Searches wait until it is set. `seen` has each one's (rows in the model, queries)."""
-    opened, search = threading.Event(), Snapshot.search
+    opened = threading.Event()
+    search = Snapshot.search
     opened.seen = []
 
     def held(snapshot, queries, *arguments):
@@ -62,7 +67,8 @@ def queue_up(client, gate, pool, calls):
 
 def test_calls_with_different_options_share_a_search_and_a_bad_one_fails_alone(client, gate):
     model = client.fit("m", ROWS, ROWS[:, 0] > 0, attributes={"odd": np.arange(300) % 2})
-    queries, keys = ROWS[:4] + 0.1, reference.keys(ROWS, ROWS[:4] + 0.1)
+    queries = ROWS[:4] + 0.1
+    keys = reference.keys(ROWS, ROWS[:4] + 0.1)
     calls = [
         lambda: model.predict(queries[0]),
         lambda: model.kneighbors(queries[0], 3)[1].tolist(),
@@ -91,7 +97,7 @@ def test_calls_with_different_options_share_a_search_and_a_bad_one_fails_alone(c
 
 
 def test_models_take_turns(client, gate, monkeypatch):
-    monkeypatch.setattr(batcher, "_BATCH_ROWS", (2, 2))
+    monkeypatch.setattr(interactive, "_BATCH_ROWS", (2, 2))
     busy, quiet = (client.fit(f"m{n}", ROWS[:n], ROWS[:n, 0]) for n in (300, 100))
     with ThreadPoolExecutor(8) as pool:
         queue_up(
@@ -105,7 +111,7 @@ def test_models_take_turns(client, gate, monkeypatch):
 
 
 def test_overload_is_refused_and_expired_work_is_dropped(client, gate, monkeypatch):
-    monkeypatch.setattr(batcher, "MAX_WAITING_ROWS", 2)
+    monkeypatch.setattr(interactive, "MAX_WAITING_ROWS", 2)
     model = client.fit("m", ROWS, ROWS[:, 0])
     with ThreadPoolExecutor(3) as pool:
         calls = [lambda t=timeout: model.predict(ROWS[0], timeout=t) for timeout in (60, 60, 2)]
@@ -144,7 +150,7 @@ def test_small_calls_pass_a_bulk_job(client, gate):
 
 
 def test_streams_are_limited_and_idle_ones_end(monkeypatch):
-    monkeypatch.setattr(handling, "MAX_STREAMS", 1)
+    monkeypatch.setattr(grpc_handlers, "MAX_STREAMS", 1)
     finished = threading.Event()
 
     def abandoned():
@@ -170,7 +176,8 @@ def test_streams_are_limited_and_idle_ones_end(monkeypatch):
 
 def test_a_call_outlasts_a_short_outage_unless_told_not_to(client, monkeypatch):
     client.fit("m", ROWS, ROWS[:, 0])
-    get, failures = client.server.registry.get, [1, 1, 1]
+    get = client.server.registry.get
+    failures = [1, 1, 1]
 
     def unsteady(name):
         if failures and failures.pop():
@@ -206,7 +213,8 @@ def test_metrics_logs_and_draining():
                 except UnavailableError:
                     return True
 
-            started, stream = threading.Event(), model.predict_stream(batches())
+            started = threading.Event()
+            stream = model.predict_stream(batches())
             first = next(stream)
             started.set()
             assert np.concatenate([first, *stream]).tolist() == ["b", "a"]
@@ -221,3 +229,14 @@ def test_metrics_logs_and_draining():
         "draining",
     ]
     assert not any(word in process.log + metrics for word in ("Sesame", "Hushhush"))
+
+
+def test_distances_wait_for_their_turn_in_the_bulk_lane(client, gate):
+    model = client.fit("m", ROWS, ROWS[:, 0])
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(model.predict, ROWS)
+        eventually(lambda: gate.seen, "the bulk search")
+        matrix = pool.submit(model.distances, ROWS[:2])
+        eventually(lambda: sample(client, "nearvote_waiting_calls", lane="bulk") == 1, "queued")
+        gate.set()
+    assert np.array_equal(matrix.result(), np.sqrt(reference.keys(ROWS, ROWS[:2])))
