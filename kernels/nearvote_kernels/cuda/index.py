@@ -166,7 +166,7 @@ class _DevicePrefilter(Prefilter):
     def most_listed(self, index: Index, k: int) -> float:
         # A row that a filter turns down costs the card about as much as reading 100 bytes.
         n_rows = len(index.rows)
-        n_columns = max(16, index.space.n_values + index.space.n_codes)
+        n_columns = max(16, index.space.n_features)
         return min(n_rows // 16, 65_536, 32 * math.sqrt(k * n_rows / n_columns))
 
     def verify_runs(

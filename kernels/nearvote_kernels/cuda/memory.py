@@ -10,6 +10,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import DTypeLike
 
+from ..parallel import ceil_div
 from ..rows import Array
 
 ALIGNMENT = 256
@@ -48,7 +49,7 @@ def offsets_of(specs: Iterable[Spec]) -> list[int]:
     """Return where each array starts if they are laid end to end, and then where the last ends."""
     offsets = [0]
     for spec in specs:
-        offsets.append(offsets[-1] + -(-spec.n_bytes // ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + ceil_div(spec.n_bytes, ALIGNMENT) * ALIGNMENT)
     return offsets
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..layout.tiles import TILE_ROWS
+from ..parallel import ceil_div
 from .source import WGMMA_STATIC_BYTES
 
 FAN_OUT = 32
@@ -74,10 +75,6 @@ class Plan:
             near = rings[-1][1]
             rings.append((near, near * (16 if self.growth < 32 else 64)))
         return rings
-
-
-def ceil_div(total: int, size: int) -> int:
-    return -(-total // size)
 
 
 def plan_search(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..layout.tiles import TILE_ROWS
+from ..parallel import ceil_div
 from .batch import BatchMemory, BatchShape
 from .lane import Lane
 from .launcher import Launch, Struct, zeroed
@@ -13,7 +14,6 @@ from .plan import (
     GROUP_ROWS,
     WARPGROUP_QUERIES,
     Method,
-    ceil_div,
     n_slices,
     settle_threads,
     wgmma_shape,

@@ -14,12 +14,13 @@ from ..layout.points import Points
 from ..layout.survey import Survey, may_be_wide
 from ..layout.tiles import LEVELS, TILE_ROWS, TileLayout, arrange, quantise
 from ..layout.tree import Tree, build_tree, tag_boxes
+from ..parallel import ceil_div
 from ..rows import Array, Rows
 from ..space import Space
 from .device import Device
 from .launcher import Struct, zeroed
 from .memory import Buffer, Spec, allocate, copy_to, mapped, pinned_bytes, upload
-from .plan import CHUNK_COLUMNS, FAN_OUT, ceil_div
+from .plan import CHUNK_COLUMNS, FAN_OUT
 
 MAX_ROWS = 2_000_000_000
 """Kernels number rows and positions in 32 bits."""
@@ -39,7 +40,7 @@ def device_bytes(rows: Rows, space: Space) -> int:
     if space.metric.is_squared and may_be_wide(space):
         position_bytes += ceil_div(n_columns, CHUNK_COLUMNS) * CHUNK_COLUMNS
     if space.metric.skips_missing:  # Its tree may be of any width.
-        position_bytes += (space.n_values + space.n_codes) // 7
+        position_bytes += space.n_features // 7
     n_positions = len(rows) + min(_MOST_PADDING, len(rows) // 8) + TILE_ROWS
     most_cells = min(128, 1 + len(rows) // 1024)
     row_bytes = rows.codes.nbytes + rows.tags.size * _BYTES_PER_TAG
