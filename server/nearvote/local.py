@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from nearvote_client import Client, Decisions
-from nearvote_client.errors import NearvoteError, UnavailableError
+from nearvote_client.errors import InvalidInputError, NearvoteError, UnavailableError
 from nearvote_client.queries import QueryBatch
 from nearvote_client.wire import Array, row_blocks
-from nearvote_kernels import open_backend
+from nearvote_kernels import BackendUnavailableError, DeviceFaultError, open_backend
 
 from .model.registry import Registry
 from .query.request import Result
@@ -44,11 +44,19 @@ def open(data_dir: str | os.PathLike[str] | None = None, backend: str = "auto") 
     location = None
     if data_dir is not None:
         location = os.fspath(data_dir)
+        if not location:
+            raise InvalidInputError("data_dir is empty: name a directory, or pass None for memory")
         os.environ.setdefault("LANCE_LOG", "error")  # It would warn of each dataset that it makes.
-    registry = Registry.open(
-        location, lambda _: SegmentBuilder(open_backend(backend)), on_demand=True
-    )
-    return client_of(registry)
+    return client_of(Registry.open(location, lambda _: _builder(backend), on_demand=True))
+
+
+def _builder(backend: str) -> SegmentBuilder:
+    try:
+        return SegmentBuilder(open_backend(backend))
+    except ValueError as error:
+        raise InvalidInputError(str(error)) from None
+    except (BackendUnavailableError, DeviceFaultError) as error:
+        raise UnavailableError(str(error)) from error
 
 
 def client_of(registry: Registry) -> Client:

@@ -285,3 +285,11 @@ def test_a_model_keeps_its_own_rows_and_an_answer_is_the_callers_own(client):
         array[...] = array[::-1]
     assert model.predict({"x": [0, 10]}).tolist() == ["a", "b"]
     assert model.kneighbors({"x": [0, 10]})[1].tolist() == [[0], [3]]
+
+
+def test_a_closed_client_says_so(client):
+    model = client.fit("m", X, Y, k=1)
+    client.close()
+    for call in (lambda: model.predict(X), client.models, lambda: model.upsert(X, Y)):
+        with pytest.raises(UnavailableError, match="has been closed"):
+            call()

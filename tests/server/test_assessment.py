@@ -159,7 +159,8 @@ def test_class_scores_are_scikit_learns(client, n_classes):
     )
     assert np.array_equal(result.confusion, metrics.confusion_matrix(truth, predicted))
     figures = [result.classes[name] for name in ("precision", "recall", "f1", "rows")]
-    np.testing.assert_allclose(figures, metrics.precision_recall_fscore_support(truth, predicted))
+    expected = metrics.precision_recall_fscore_support(truth, predicted, average=None)
+    np.testing.assert_allclose(figures, expected)
     for name, score in result.scores.items():
         assert model.tune(k=[3, 7], scoring=name, held_out=(new, truth)).scores[7] == pytest.approx(
             score

@@ -20,6 +20,7 @@ from nearvote_client import (
     Client,
     DamagedModelError,
     DeadlineError,
+    InvalidInputError,
     ResourceError,
     Stored,
     UnavailableError,
@@ -71,6 +72,19 @@ def test_a_client_that_is_dropped_gives_its_directory_up(stored):
     del model
     with nearvote.open(stored, "faiss") as client:
         assert len(client.models()) == 2
+
+
+def test_a_failure_to_open_names_its_cause_and_remedy(stored, tmp_path, monkeypatch):
+    with nearvote.open(stored, "faiss"), pytest.raises(UnavailableError, match=r"close\(\) that"):
+        nearvote.open(stored, "faiss")
+    with pytest.raises(InvalidInputError, match="unknown backend 'gpu'"):
+        nearvote.open(backend="gpu")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidInputError, match="data_dir is empty"):
+        nearvote.open("")
+    monkeypatch.setitem(sys.modules, "nearvote_kernels.cuda.backend", None)
+    with pytest.raises(UnavailableError, match="the cuda backend cannot load"):
+        nearvote.open(backend="cuda")
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from ..errors import AnswerTooLargeError, from_status
+from ..errors import AnswerTooLargeError, UnavailableError, from_status
 from ..queries import QueryBatch
 from ..results import Decisions
 from ..v1 import service_pb2 as pb
@@ -22,6 +22,7 @@ class GrpcTransport:
     def __init__(self, connection: Connection, default_timeout: float | None) -> None:
         self._default_timeout = default_timeout
         self._metadata = connection.metadata
+        self._is_open = True
         self._channel = connection.channel()
         self._stub: Any = NearVoteStub(self._channel)  # type: ignore[no-untyped-call]
         # A stream of one message is the same on the wire as a unary call, which needs no thread.
@@ -31,6 +32,7 @@ class GrpcTransport:
         }
 
     def close(self) -> None:
+        self._is_open = False
         self._channel.close()
 
     def readable[T](self, items: Iterable[T]) -> AbstractContextManager[Iterable[T]]:
@@ -38,6 +40,8 @@ class GrpcTransport:
 
     def call_options(self, timeout: float | None) -> dict[str, Any]:
         """Return the keyword arguments of a gRPC call."""
+        if not self._is_open:
+            raise UnavailableError("the client has been closed")
         if timeout is None:
             timeout = self._default_timeout
         return {"timeout": timeout, "metadata": self._metadata}

@@ -22,8 +22,9 @@ _log = logging.getLogger("nearvote.storage")
 
 def _in_use(location: str, detail: str = "") -> UnavailableError:
     return UnavailableError(
-        f"{location} is in use by another nearvote process{detail}."
-        " To use that one, pass --server HOST:PORT"
+        f"{location} is in use{detail}. If a server has it, connect to that server with"
+        ' --server HOST:PORT, or Client("HOST:PORT") in Python. If an earlier nearvote.open() has'
+        " it, close() that client first"
     )
 
 
