@@ -46,7 +46,7 @@ stubs: .venv/.tools
 	touch $@
 
 .venv/.tools: .venv/.product
-	$(BIN)/python $(PIP) --group dev
+	$(BIN)/python $(PIP) --group dev $(if $(CUDA),,--group no-gpu)
 	touch $@
 
 # A stand-in for an offline GPU host, on which the tests rehearse the GPU check.
