@@ -293,3 +293,11 @@ def test_a_closed_client_says_so(client):
     for call in (lambda: model.predict(X), client.models, lambda: model.upsert(X, Y)):
         with pytest.raises(UnavailableError, match="has been closed"):
             call()
+
+
+def test_a_date_without_dashes_is_not_taken_for_a_year(client):
+    days = np.datetime64("2024-01-01") + np.arange(10)
+    model = client.fit("m", X, Y, k=1, attributes={"day": days})
+    assert model.kneighbors(X[:1], where={"day": "2024-01-05"})[1].tolist() == [[4]]
+    with pytest.raises(InvalidInputError, match="such as 2024-01-05, not '20240105'"):
+        model.predict(X[:1], where={"day": Range(below="20240105")})

@@ -4,6 +4,7 @@ Targets and attributes are kept as int64 *tags*, which is what a search can filt
 numbers and times order as the values do.
 """
 
+import re
 import warnings
 from typing import Any
 
@@ -21,6 +22,7 @@ KINDS: dict[str, np.dtype[Any]] = {
     "times": TIME,
 }
 _UNKNOWN_WORD = -1
+_LONG_YEAR = re.compile(r"\s*\d{5}")
 
 
 def kind_of(values: Array) -> str:
@@ -72,6 +74,10 @@ def _require_whole(values: Array, what: str) -> None:
 
 
 def _parse_times(text: Array, what: str) -> Array:
+    # NumPy would read all of "20240105" as a year.
+    example = next(filter(_LONG_YEAR.match, text.ravel().tolist()), None)
+    if example is not None:
+        raise InvalidInputError(f"{what} must be times such as 2024-01-05, not {example!r}")
     try:
         # NumPy warns as it converts an offset to UTC.
         with warnings.catch_warnings(action="ignore"):
