@@ -1,4 +1,4 @@
-"""`make gpu-check`: everything that needs a real card, in under eight minutes, with no network.
+"""`make gpu-check`: everything that needs a real card, in about eight minutes, with no network.
 
 nearvote is timed first. The peers then compile while the untimed stages run, and are timed after
 them. Every process has a time limit, and the report is written again after each result.

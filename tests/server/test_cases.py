@@ -24,8 +24,8 @@ def fit(client, rows, labels, k=1, **options):
 
 def test_a_large_offset_at_any_batch_size(any_client):
     model = fit(any_client, np.float32([50003, 50001]), ["A", "B"])
-    is_emulated = any_client.info().backend == "cuda" and softcard.is_installed()
-    for copies in (1, 4200 if is_emulated else 130_000):
+    is_software = any_client.info().backend == "cuda" and softcard.is_installed()
+    for copies in (1, 4200 if is_software else 130_000):
         decisions = model.decide(np.full((copies, 1), 50000, np.float32), neighbors=True)
         assert decisions.predictions.tolist() == ["B"] * copies
         assert (decisions.distances == 1).all()
