@@ -7,7 +7,6 @@ import json
 import statistics
 import sys
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -46,18 +45,14 @@ def bandwidth() -> None:
 
 
 def every_kernel() -> None:
-    """The job for compute-sanitizer: the start-up check, then sizes that wrap the ring of tiles."""
+    """The job for compute-sanitizer: the start-up check, then a search of several stages."""
     separate_buffers()
-    backend = open_backend("cuda")
+    open_backend("cuda")
     rows, queries = gaussian(sized(150_000, 3000), 136, 200)
     index = build_index(rows)
     truth = Truth(rows, queries[:N_CHECKED], 10)
-    for has_wgmma in {backend.device.card.has_wgmma, False}:
-        device = index.resident.device
-        device.card = replace(device.card, n_processors=2, has_wgmma=has_wgmma)
-        for size in (1 + has_wgmma, 199 + has_wgmma):  # New sizes, so no program is reused.
-            found = index.search(Queries(queries[:size]), 10).rows[:N_CHECKED]
-            assert truth.count_wrong(found) == 0
+    for size in (1, 200):
+        assert truth.count_wrong(index.search(Queries(queries[:size]), 10).rows[:N_CHECKED]) == 0
 
 
 def huge() -> None:

@@ -34,10 +34,9 @@ def test_cuda_with_every_address_checked(software_card):
     conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1")
 
 
-@pytest.mark.parametrize("capability", ["75", "80"])
-def test_cuda_on_cards_without_wgmma(software_card, capability):
+def test_cuda_as_compiled_for_turing(software_card):
     selection = "(batch and euclidean) or large_tables"
-    variables = {"SOFTCARD_CAPABILITY": capability, "TEST_START_UP_CHECK": "0"}
+    variables = {"SOFTCARD_CAPABILITY": "75", "TEST_START_UP_CHECK": "0"}
     conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1", **variables)
 
 

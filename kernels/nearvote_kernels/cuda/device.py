@@ -14,11 +14,9 @@ from ..parallel import run_all
 from . import source
 from .lane import Lane
 from .launcher import Kernel, compile_kernels
-from .plan import Card
 
 N_LANES = 2
 _OLDEST_CAPABILITY = (7, 5)
-_HOPPER = (9, 0)
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _OUT_OF_MEMORY = 2
 """In both the runtime's and the driver's numbering."""
@@ -38,11 +36,7 @@ class Device:
             raise BackendUnavailableError(
                 f"{self.name} is too old: compute capability 7.5 is needed"
             )
-        self.card = Card(
-            n_processors=properties["multiProcessorCount"],
-            shared_bytes=properties["sharedMemPerBlockOptin"],
-            has_wgmma=capability == _HOPPER,
-        )
+        self.n_processors: int = properties["multiProcessorCount"]
         self.scratch_bytes = min(free_bytes // 32, 512 << 20)
         """For each lane, and twice more for what the driver and the pool of small arrays take."""
         self.free_bytes = free_bytes - (N_LANES + 2) * self.scratch_bytes
@@ -66,12 +60,11 @@ class Device:
         return {name: kernel for module in modules for name, kernel in module.items()}
 
     def _sources(self, metric: Metric, is_double: bool) -> list[str]:
-        codes = [source.common_source(), source.metric_source(metric, is_double)]
-        return [*codes, source.hopper_source()] if self.card.has_wgmma else codes
+        return [source.common_source(), source.metric_source(metric, is_double)]
 
     def _module(self, code: str) -> dict[str, Kernel]:
         if code not in self._modules:
-            self._modules[code] = compile_kernels(code, self.card.shared_bytes)
+            self._modules[code] = compile_kernels(code)
         return self._modules[code]
 
     def reserve(self, n_bytes: int) -> bool:

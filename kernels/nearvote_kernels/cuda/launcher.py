@@ -11,7 +11,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, nvrtc
+from cupy.cuda import driver
 
 from . import source
 from .memory import Buffer
@@ -126,34 +126,10 @@ class Kernel:
         return Launch(self.name, start, (values, addresses, self.function))
 
 
-def compile_kernels(code: str, shared_bytes: int) -> dict[str, Kernel]:
-    """Compile a module, or take it from a cache on disk, and load all its kernels.
-
-    A kernel for Hopper may take up to `shared_bytes` of shared memory.
-    """
-    is_hopper = code == source.hopper_source()
-    module = (
-        _hopper_module(code) if is_hopper else cupy.RawModule(code=code, options=source.OPTIONS)
-    )
-    kernels = {}
-    for threads, name, parameters in _KERNEL.findall(code):
-        function = module.get_function(name)
-        if is_hopper:
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(function.ptr, limit, shared_bytes - source.WGMMA_STATIC_BYTES)
-        else:
-            function = function.kernel
-        kernels[name] = Kernel(name, function, int(threads), _parameters(parameters))
-    return kernels
-
-
-def _hopper_module(code: str) -> Any:
-    """wgmma needs the target sm_90a, which `RawModule` cannot name."""
-    program = nvrtc.createProgram(code, "hopper.cu", (), ())
-    try:
-        nvrtc.compileProgram(program, [*source.OPTIONS, "-ftz=true", "-arch=sm_90a"])
-        module = cupy.cuda.Module()
-        module.load(nvrtc.getCUBIN(program))
-    finally:
-        nvrtc.destroyProgram(program)
-    return module
+def compile_kernels(code: str) -> dict[str, Kernel]:
+    """Compile a module, or take it from CuPy's cache on disk, and load all its kernels."""
+    module = cupy.RawModule(code=code, options=source.OPTIONS)
+    return {
+        name: Kernel(name, module.get_function(name).kernel, int(threads), _parameters(parameters))
+        for threads, name, parameters in _KERNEL.findall(code)
+    }

@@ -6,24 +6,20 @@ from enum import Enum, auto
 
 from ..layout.tiles import TILE_ROWS
 from ..parallel import ceil_div
-from .source import WGMMA_STATIC_BYTES
 
 FAN_OUT = 32
 GROUP_ROWS = FAN_OUT * TILE_ROWS
 CHUNK_COLUMNS = 16
 CANDIDATE_BYTES = 12
-WARPGROUP_QUERIES = 64
-MAX_BATCH = 2688
+MAX_BATCH = 2560
 """Enough to fill a card, and small enough that one batch's copies overlap another's kernels."""
-_BATCH_STEP = 3 * WARPGROUP_QUERIES
+_BATCH_STEP = 256
+"""The queries of one block of the int8 screen."""
 _BULK_GROWTH = 5
 _BULK_SEED_TILES = 64
 _FEW_SEED_TILES = 384
-"""About one for each block that a large card runs at once."""
+"""A few for each processor of a large card."""
 _SEEDS_A_TILE = 4
-_MOST_BUFFERS = 16
-_RESERVED_SHARED_BYTES = 1024
-"""What the driver keeps for each block."""
 
 
 class Method(Enum):
@@ -36,14 +32,6 @@ class Method(Enum):
     """Every row, a bufferful at a time. It cannot overflow."""
     RUNS = auto()
     """The rows that a selective filter passes. They fit the buffer."""
-
-
-@dataclass(frozen=True)
-class Card:
-    n_processors: int
-    shared_bytes: int
-    """The most that one block may have."""
-    has_wgmma: bool
 
 
 @dataclass(frozen=True)
@@ -136,40 +124,7 @@ def n_slices(n_blocks: int, n_pieces: int, most_blocks: int) -> int:
     return max(1, min(n_pieces, most_blocks // n_blocks, 65_535))
 
 
-def settle_threads(card: Card, n_queries: int, k: int) -> int:
-    if n_queries <= card.n_processors:
+def settle_threads(n_processors: int, n_queries: int, k: int) -> int:
+    if n_queries <= n_processors:
         return 1024
     return 128 if k <= 64 else 512
-
-
-@dataclass(frozen=True)
-class WgmmaShape:
-    """See screen_wgmma.cu."""
-
-    n_warpgroups: int
-    n_buffers: int
-    buffer_chunks: int
-    shared_bytes: int
-    blocks_a_processor: int
-
-
-def wgmma_shape(card: Card, n_queries: int, n_chunks: int) -> WgmmaShape | None:
-    """Return the largest block that fits, or None if the card or the width rules wgmma out."""
-    if not card.has_wgmma:
-        return None
-    n_chunks += n_chunks % 2
-    wanted = min(3, ceil_div(n_queries, WARPGROUP_QUERIES))
-    # Registers allow three blocks of one warpgroup, or one larger block.
-    choices = [(1, 3), (1, 2)] if wanted == 1 else []
-    choices += [(n_warpgroups, 1) for n_warpgroups in range(wanted, 0, -1)]
-    for n_warpgroups, n_blocks in choices:
-        query_bytes = n_warpgroups * WARPGROUP_QUERIES * n_chunks * CHUNK_COLUMNS
-        block_bytes = (card.shared_bytes + _RESERVED_SHARED_BYTES) // n_blocks
-        room = block_bytes - _RESERVED_SHARED_BYTES - WGMMA_STATIC_BYTES - query_bytes
-        for buffer_chunks in (min(8, n_chunks), min(4, n_chunks)):
-            buffer_bytes = buffer_chunks * CHUNK_COLUMNS * TILE_ROWS
-            n_buffers = min(_MOST_BUFFERS, room // buffer_bytes)
-            if n_buffers >= 3:
-                shared_bytes = query_bytes + n_buffers * buffer_bytes
-                return WgmmaShape(n_warpgroups, n_buffers, buffer_chunks, shared_bytes, n_blocks)
-    return None

@@ -10,14 +10,7 @@ from .batch import BatchMemory, BatchShape
 from .lane import Lane
 from .launcher import Launch, Struct, zeroed
 from .memory import Buffer, Spec
-from .plan import (
-    GROUP_ROWS,
-    WARPGROUP_QUERIES,
-    Method,
-    n_slices,
-    settle_threads,
-    wgmma_shape,
-)
+from .plan import GROUP_ROWS, Method, n_slices, settle_threads
 from .resident import Resident
 
 _MMA_WARPS = 8
@@ -77,7 +70,7 @@ class _Writer:
         self._shape = shape
         self._plan = shape.plan
         self._n_queries = shape.n_queries
-        self._card = resident.device.card
+        self._n_processors = resident.device.n_processors
 
     def screen(self) -> None:
         plan = self._plan
@@ -134,13 +127,13 @@ class _Writer:
         self.launches.append(kernel.bind(self._stream, grid, *arguments, **options))
 
     def _grid(self, n_blocks: int, n_pieces: int, blocks_a_processor: int) -> tuple[int, int]:
-        most_blocks = self._card.n_processors * blocks_a_processor
+        most_blocks = self._n_processors * blocks_a_processor
         return n_blocks, n_slices(n_blocks, n_pieces, most_blocks)
 
     def _prepare(self, tiles: Struct | None = None) -> None:
         tiles = tiles or zeroed("Tiles")
         n_warps = max(1, tiles.values["n_cells"], self._resident.space.n_values // 128)
-        threads = 32 * min(n_warps, 32 if self._n_queries <= self._card.n_processors else 4)
+        threads = 32 * min(n_warps, 32 if self._n_queries <= self._n_processors else 4)
         arguments = (tiles, self.memory.coded, self._plan.seed_rows)
         self._add("prepare", (self._n_queries, 1), *arguments, threads=threads)
 
@@ -159,7 +152,7 @@ class _Writer:
 
     def _settle(self, is_seed: bool = False, is_last: bool = False) -> None:
         answers = self.memory.answers if is_last else zeroed("Answers")
-        threads = settle_threads(self._card, self._n_queries, self._shape.k)
+        threads = settle_threads(self._n_processors, self._n_queries, self._shape.k)
         grid = (self._n_queries, 1)
         self._add("settle", grid, answers, is_seed, threads=threads, shared_bytes=32 * threads)
 
@@ -175,28 +168,9 @@ class _Writer:
     def _screen_int8(self, stride: int, seen: int, seed_tiles: int = 0) -> None:
         resident = self._resident
         n_tiles = min(self._n_tiles(stride), seed_tiles * resident.n_cells or resident.n_positions)
-
-        def arguments(grid: tuple[int, int]) -> tuple[Struct, Struct, Struct]:
-            stage = Struct(
-                "Stage", stride=stride, seen=seen, seed_tiles=seed_tiles, n_slices=grid[1]
-            )
-            return resident.tiles, self.memory.coded, stage
-
-        shape = wgmma_shape(self._card, self._n_queries, resident.n_chunks)
-        if shape is None:
-            warp_queries = 16 if self._n_queries <= 16 else 32
-            warps = self._grid(ceil_div(self._n_queries, warp_queries), n_tiles, 2 * _MMA_WARPS)
-            n_blocks = ceil_div(warps[0] * warps[1], _MMA_WARPS)
-            self._add(f"screen_mma_{warp_queries}", (n_blocks, 1), *arguments(warps))
-            return
-        n_blocks = ceil_div(self._n_queries, shape.n_warpgroups * WARPGROUP_QUERIES)
-        grid = self._grid(n_blocks, n_tiles, shape.blocks_a_processor)
-        self._add(
-            "screen_wgmma",
-            grid,
-            *arguments(grid),
-            shape.n_buffers,
-            shape.buffer_chunks,
-            threads=128 * shape.n_warpgroups + 32,
-            shared_bytes=shape.shared_bytes,
-        )
+        warp_queries = 16 if self._n_queries <= 16 else 32
+        warps_a_slice = ceil_div(self._n_queries, warp_queries)
+        _, slices = self._grid(warps_a_slice, n_tiles, 2 * _MMA_WARPS)
+        stage = Struct("Stage", stride=stride, seen=seen, seed_tiles=seed_tiles, n_slices=slices)
+        grid = (ceil_div(warps_a_slice * slices, _MMA_WARPS), 1)
+        self._add(f"screen_mma_{warp_queries}", grid, resident.tiles, self.memory.coded, stage)

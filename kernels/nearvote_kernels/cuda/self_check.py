@@ -15,9 +15,9 @@ from .plan import Method
 
 _N_ROWS = 2100
 _K = 3
-_BATCHES = {Method.INT8: (1, 17, 130), Method.FLOAT: (1, 17), Method.WALK: (5,)}
+_BATCHES = {Method.INT8: (1, 40), Method.FLOAT: (1, 17), Method.WALK: (5,)}
 """A batch size for each shape of each kernel."""
-_N_QUERIES = 130
+_N_QUERIES = 40
 
 
 def check_kernels(build: Callable[[Rows, Space], CudaIndex]) -> None:

@@ -10,8 +10,6 @@ from ..layout import columns, tiles
 from ..metrics import Metric, metric_named
 
 OPTIONS = ("--std=c++17",)
-WGMMA_STATIC_BYTES = 11_776
-"""At least the shared memory that screen_wgmma.cu declares with a fixed size."""
 
 _HEADERS = ("ptx.cuh", "arguments.cuh", "candidates.cuh", "key.cuh")
 _CONSTANTS = {
@@ -37,12 +35,6 @@ def read(name: str) -> str:
 def common_source() -> str:
     """Return the kernels that serve every metric."""
     names = ("prepare.cu", "screen_int8.cuh", "screen_mma.cu")
-    return _assemble(metric_named("euclidean"), False, names)
-
-
-def hopper_source() -> str:
-    """Return the kernels for compute capability 9.0 alone."""
-    names = ("hopper.cuh", "screen_int8.cuh", "screen_wgmma.cu")
     return _assemble(metric_named("euclidean"), False, names)
 
 

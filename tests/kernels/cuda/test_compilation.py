@@ -12,7 +12,7 @@ from nearvote_kernels import METRIC_NAMES, metric_named
 from nearvote_kernels.cuda import source
 from tests.conftest import skip_without
 
-SOURCES = {"common": source.common_source(), "hopper": source.hopper_source()} | {
+SOURCES = {"common": source.common_source()} | {
     f"{name} {kind}": source.metric_source(metric_named(name, p=3), kind == "double")
     for name in METRIC_NAMES
     for kind in ("float", "double")
@@ -57,11 +57,10 @@ def disassembled(module, architecture, folder):
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
-TARGETS = [("hopper", "90a")] + [
+TARGETS = [
     (module, architecture)
     for module in SOURCES
     for architecture in ((75, 80, 89, 90) if module.startswith(("common", "euclid")) else (75, 90))
-    if module != "hopper"
 ]
 
 
@@ -73,25 +72,16 @@ def test_compiles_with_no_warnings_and_next_to_no_spills(module, architecture):
     # A few values may wait on the stack around a call to a division. An array there would be slow.
     assert max(map(int, frames)) <= 64, log
     assert "warning" not in log
-    assert "Performance Loss" not in log, "wgmma instructions must overlap"
     assert "cvt.f64.f32" in ptx or not module.endswith(("float", "common")), "subnormals are kept"
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90])
-def test_the_portable_int8_screen_uses_tensor_cores_and_wide_loads(architecture, tmp_path):
+def test_the_int8_screen_uses_tensor_cores_and_wide_loads(architecture, tmp_path):
     kernels = disassembled("common", architecture, tmp_path)
     for size in (16, 32):
         code = kernels[f"screen_mma_{size}"]
         assert ("IMMA.8816" if architecture == 75 else "IMMA.16832") in code
         assert "LDG.E.128" in code
-
-
-def test_hoppers_int8_screen_uses_wgmma_and_the_copy_engine(tmp_path):
-    code = disassembled("hopper", "90a", tmp_path)["screen_wgmma"]
-    assert "IGMMA.64x128x32.S8.S8" in code
-    assert "UBLKCP" in code
-    (static_bytes,) = re.findall(r"(\d+) bytes smem", compiled("hopper", "90a")[0])
-    assert int(static_bytes) <= source.WGMMA_STATIC_BYTES
 
 
 def test_the_float_screen_uses_wide_loads_and_keys_are_never_fused(tmp_path):

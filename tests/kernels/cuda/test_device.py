@@ -181,7 +181,7 @@ def test_a_cold_start_loads_only_the_projects_modules(software_card, card_in_chi
     code = "import nearvote_kernels as n, tests.softcard as s; n.open_backend('cuda');"
     code += "print(s.counts['modules'])"
     output = subprocess.check_output([sys.executable, "-c", code], env=environment(), text=True)
-    assert int(output) == 2 + 2 * len(METRIC_NAMES)
+    assert int(output) == 1 + 2 * len(METRIC_NAMES)
 
 
 def test_without_nvrtc_auto_says_why_and_uses_the_cpu(card, monkeypatch, caplog):
@@ -198,8 +198,8 @@ def test_without_nvrtc_auto_says_why_and_uses_the_cpu(card, monkeypatch, caplog)
 
 
 PLANTED = {
-    "swapped strides": ("hopper.cuh", "<< 16 | (u64)8 << 32", "<< 16 | (u64)0 << 32"),
-    "missing wait": ("screen_wgmma.cu", "    wait_for_phase(ring.filled(), ring.lap);\n", ""),
+    "wrong fragment": ("screen_mma.cu", "row.z, row.w", "row.w, row.z"),
+    "wrong operand": ("ptx.cuh", '"r"(b0), "r"(b1)', '"r"(b1), "r"(b0)'),
     "wrong row": ("screen_int8.cuh", "lane % 4 * 2 + i % 2", "lane % 4 * 2 + 1 - i % 2"),
     "missing barrier": (
         "screen_float.cu",

@@ -4,10 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearvote_kernels.cuda import plan
-from nearvote_kernels.cuda.plan import Card, Method, plan_search
-from nearvote_kernels.cuda.source import WGMMA_STATIC_BYTES
+from nearvote_kernels.cuda.plan import Method, plan_search
 
-H100 = Card(n_processors=132, shared_bytes=232_448, has_wgmma=True)
 COUNTS = st.integers(1, 20_000)
 BATCHES = st.sampled_from([1, 16, 17, 64, 65, 50_000])
 KS = st.sampled_from([1, 10, 64, 65, 1000, 65_536])
@@ -35,16 +33,6 @@ def test_walk_rings_meet_and_cover_the_tree(n_groups, n_queries, k):
 @given(st.integers(1, 100_000), st.integers(0, 5000))
 def test_a_batch_fits_and_is_never_empty(n_queries, fitting):
     assert 1 <= plan.batch_size(n_queries, fitting) <= max(1, min(fitting, n_queries))
-
-
-@given(BATCHES, st.integers(1, 4096))
-def test_wgmma_blocks_fit_in_shared_memory(n_queries, n_chunks):
-    shape = plan.wgmma_shape(H100, n_queries, n_chunks)
-    assert shape is not None or n_chunks > 128
-    if shape is not None:
-        block_bytes = shape.shared_bytes + WGMMA_STATIC_BYTES + 1024
-        assert shape.blocks_a_processor * block_bytes <= 228 << 10
-        assert shape.buffer_chunks in (2, 4, 6, 8)
 
 
 def test_one_query_takes_one_stage_after_its_seed():

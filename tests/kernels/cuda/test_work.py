@@ -39,12 +39,13 @@ def search(cuda, make, n_values, n_queries, metric="euclidean", n_rows=N_ROWS):
     return found, work
 
 
-@pytest.mark.parametrize(("n_queries", "padded", "seed_tiles"), [(1, 64, 384), (192, 192, 64)])
-def test_the_int8_screen_reads_each_code_once_after_its_seed(cuda, n_queries, padded, seed_tiles):
+@pytest.mark.parametrize(("n_queries", "padded", "seed_tiles"), [(1, 16, 384), (128, 128, 64)])
+def test_the_int8_screen_takes_each_pair_once_after_its_seed(cuda, n_queries, padded, seed_tiles):
     n_rows = 200_000
     found, work = search(cuda, hard_data.gaussian, 64, n_queries, n_rows=n_rows)
-    assert 0.9 * n_rows <= work["code_bytes"] / 64 <= 1.01 * n_rows + 128 * seed_tiles
-    assert work["multiply_adds"] == padded * work["code_bytes"]
+    rows_a_query = work["multiply_adds"] / (padded * 64)
+    assert 0.9 * n_rows <= rows_a_query <= 1.01 * n_rows + 128 * seed_tiles
+    assert work["code_bytes"] == rows_a_query * 64 * max(1, n_queries // 32), "once for each warp"
     assert work["value_bytes"] == 4 * 64 * found.verified.sum(), "only survivors' rows are read"
     assert found.verified.mean() <= (260 if n_queries == 1 else 70)
     assert work["waits"] == 1
@@ -60,9 +61,9 @@ def test_one_query_takes_five_launches_one_wait_and_no_memory(cuda, make):
     assert calls == [5, 1, 0, 0]
 
 
-def test_queries_of_one_cluster_share_a_block_which_skips_the_others(cuda):
-    _, work = search(cuda, hard_data.far_clusters, 32, 960, n_rows=60_000)
-    assert work["multiply_adds"] <= 0.75 * 960 * 60_000 * 32
+def test_queries_of_one_cluster_share_a_warp_which_skips_the_others(cuda):
+    _, work = search(cuda, hard_data.far_clusters, 64, 960, n_rows=60_000)
+    assert work["multiply_adds"] <= 0.35 * 960 * 60_000 * 64
 
 
 def test_the_float_screen_reads_each_row_once(cuda):
@@ -118,7 +119,7 @@ def test_hard_data_never_needs_more_than_the_int8_pass(cuda, make):
 def test_a_million_identical_rows_cost_almost_nothing(cuda):
     found, work = search(cuda, hard_data.identical, 12, 2, n_rows=1_000_000)
     assert found.verified.max() <= 2 * K
-    assert work["code_bytes"] <= K * 128 * 32
+    assert work["code_bytes"] <= 2 * K * 128 * 64
 
 
 def test_when_int8_is_too_coarse_one_float_pass_follows(cuda, monkeypatch):

@@ -1,4 +1,4 @@
-// The inline PTX that every card has. hopper.cuh has the rest.
+// All the inline PTX.
 
 // CuPy compiles with -ftz=true, under which a plain cast would turn a subnormal float into zero.
 __device__ __forceinline__ double widen(float value) {

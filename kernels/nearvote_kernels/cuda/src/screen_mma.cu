@@ -1,4 +1,4 @@
-// The int8 screen with mma.sync, for any card and any width. Operands go from memory straight into
+// The int8 screen's matrix products, on tensor cores. Operands go from memory straight into
 // registers, so warps never wait for each other. Of each four chunks, lane 4g + t loads chunk t of
 // item g: a dot product does not care that this is not the instruction's own order of columns.
 constexpr int MMA_WARPS = 8;
