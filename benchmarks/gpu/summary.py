@@ -60,6 +60,8 @@ def longest_launch(nsight_csv: str) -> str:
     launches: dict[str, dict[str, dict]] = {}
     for row in csv.DictReader(line for line in nsight_csv.splitlines() if line.startswith('"')):
         launches.setdefault(row["ID"], {})[row["Metric Name"]] = row
+    if not launches:
+        return "no launch was profiled"
     longest = max(
         launches.values(),
         key=lambda metrics: float(metrics["Duration"]["Metric Value"].replace(",", "")),
