@@ -161,7 +161,8 @@ def main() -> None:
     )
     options = parser.parse_args()
     if options.rehearse:
-        os.environ.update(softcard.environment())
+        # The start-up check is slow on the software card, so only the memcheck stage runs it.
+        os.environ.update(softcard.environment(), TEST_START_UP_CHECK="0")
     elif not softcard.has_card():
         sys.exit("error: this Python has no CuPy, or there is no GPU. Try ARGS=--rehearse.")
 

@@ -10,6 +10,7 @@ import pytest
 from tests.processes import ROOT, environment
 
 CORE = "awkward or batch or codes or most_features or exact_over"
+ON_CUDA = {"TEST_BACKENDS": "cuda", "TEST_SEPARATE_BUFFERS": "1", "TEST_START_UP_CHECK": "0"}
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split() if sys.platform == "linux" else []
 
 
@@ -31,13 +32,12 @@ def conforms(selection, **variables):
 
 def test_cuda_with_every_address_checked(software_card):
     selection = "awkward or codes or matrix or any_k or ties or large_tables or selective"
-    conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1")
+    conforms(selection, **ON_CUDA)
 
 
 def test_cuda_as_compiled_for_turing(software_card):
     selection = "(batch and euclidean) or large_tables"
-    variables = {"SOFTCARD_CAPABILITY": "75", "TEST_START_UP_CHECK": "0"}
-    conforms(selection, TEST_BACKENDS="cuda", TEST_SEPARATE_BUFFERS="1", **variables)
+    conforms(selection, SOFTCARD_CAPABILITY="75", **ON_CUDA)
 
 
 @pytest.mark.parametrize(
