@@ -112,6 +112,8 @@ def test_hard_data_never_needs_more_than_the_int8_pass(cuda, make):
     """That pass reads a quarter of the bytes of a float32 scan, and few rows survive it."""
     found, work = search(cuda, make, 64, 70)
     assert work["screen_float_64"] == 0
+    # Three warps each read the codes once, and for their seeds a quarter of them at most.
+    assert work["code_bytes"] <= 3 * 1.3 * N_ROWS * 64
     assert found.verified.mean() <= 0.04 * N_ROWS
     assert work["waits"] == 1
 
@@ -119,7 +121,7 @@ def test_hard_data_never_needs_more_than_the_int8_pass(cuda, make):
 def test_a_million_identical_rows_cost_almost_nothing(cuda):
     found, work = search(cuda, hard_data.identical, 12, 2, n_rows=1_000_000)
     assert found.verified.max() <= 2 * K
-    assert work["code_bytes"] <= 2 * K * 128 * 64
+    assert work["code_bytes"] <= K * 128 * 32
 
 
 def test_when_int8_is_too_coarse_one_float_pass_follows(cuda, monkeypatch):

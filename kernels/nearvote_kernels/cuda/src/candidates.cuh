@@ -31,7 +31,7 @@ __device__ __forceinline__ bool is_due(const Batch& batch, const Tiles& tiles, c
   return tiles.first_copy[tile] < batch.copy_limit && !(stage.seen && tile % stage.seen == 0);
 }
 
-// The query in a screen's slot, or -1. Queries of one cell share a block, which skips other cells.
+// The query in a screen's slot, or -1. Queries of one cell share a warp, which skips other cells.
 __device__ __forceinline__ int query_in_slot(const Batch& batch, int slot) {
   if (slot >= batch.n_queries) return -1;
   return batch.grouped ? batch.grouped[slot] : slot;
